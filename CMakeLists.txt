@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.18)
+project(treadle VERSION 0.1.0 LANGUAGES C)
+
+option(TREADLE_TESTS "Build the C tests" OFF)
+option(TREADLE_WERROR "Treat warnings as errors" OFF)
+option(TREADLE_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(TREADLE_WIDE_ISA "Add the instruction set 'wide': AVX-512's width in plain C, for tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Results repeat only if the compiler fuses no multiply and add by itself.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${TREADLE_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE)
+if(TREADLE_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET json-c libxxhash sleef)
+
+include(cmake/library.cmake)
+foreach(folder cli bench examples)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+if(TREADLE_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,46 @@
+# libtreadle. Everything under src/ is compiled once, except the CPU's kernels and tilings, which are
+# compiled once for each instruction set.
+
+# What code that sees the library's inside compiles with.
+add_library(treadle_inside INTERFACE)
+target_include_directories(treadle_inside INTERFACE include src)
+target_compile_definitions(treadle_inside INTERFACE TREADLE_VERSION="${PROJECT_VERSION}"
+                           $<$<BOOL:${TREADLE_WIDE_ISA}>:TREADLE_WIDE_ISA>)
+target_link_libraries(treadle_inside INTERFACE PkgConfig::LIBRARIES Threads::Threads m)
+
+set(treadle_objects "")
+
+# Compiles SOURCES with FLAGS into the library.
+function(treadle_part name)
+    cmake_parse_arguments(PART "" "" "SOURCES;FLAGS" ${ARGN})
+    add_library(${name} OBJECT ${PART_SOURCES})
+    target_link_libraries(${name} PRIVATE treadle_inside)
+    target_compile_options(${name} PRIVATE ${PART_FLAGS})
+    set(treadle_objects ${treadle_objects} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
+endfunction()
+
+file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER portable_sources EXCLUDE REGEX "/src/device/cpu/(kernels|tilings)/")
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/device/cpu/kernels/*.c)
+treadle_part(portable SOURCES ${portable_sources})
+
+macro(treadle_kernels isa)
+    treadle_part(kernels_${isa} SOURCES ${kernel_sources} FLAGS -DISA_NAME=${isa} ${ARGN})
+endmacro()
+
+treadle_kernels(generic -DISA_GENERIC_BYTES=16)
+if(TREADLE_WIDE_ISA)
+    treadle_kernels(wide -DISA_GENERIC_BYTES=64)
+endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(avx2 -mavx2 -mfma -mf16c)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+    treadle_kernels(avx2 ${avx2})
+    treadle_kernels(avx512 ${avx512})
+else()
+    treadle_kernels(neon)
+endif()
+
+add_library(treadle STATIC ${treadle_objects})
+target_include_directories(treadle PUBLIC include)
+target_link_libraries(treadle PRIVATE PkgConfig::LIBRARIES Threads::Threads m)

@@ -1,0 +1,102 @@
+// The plain types that every other header uses: statuses, dtypes, shapes and the allocator.
+#ifndef TREADLE_COMMON_H
+#define TREADLE_COMMON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Declarations between these two have C linkage and are exported from the library.
+#ifdef __cplusplus
+#define TD_API_BEGIN _Pragma("GCC visibility push(default)") extern "C" {
+#define TD_API_END                                                                                           \
+    }                                                                                                        \
+    _Pragma("GCC visibility pop")
+#else
+#define TD_API_BEGIN _Pragma("GCC visibility push(default)")
+#define TD_API_END _Pragma("GCC visibility pop")
+#endif
+
+TD_API_BEGIN
+
+typedef struct td_context td_context;
+typedef struct td_tensor td_tensor;
+
+typedef enum td_status {
+    TD_OK,
+    TD_ERROR_ARGUMENT,    // a wrong shape, dtype, axis, index, size or pointer
+    TD_ERROR_STATE,       // a call that is not allowed now, such as reading a value under capture
+    TD_ERROR_MEMORY,      // out of memory
+    TD_ERROR_FILE,        // a file could not be read or written
+    TD_ERROR_FORMAT,      // a file's content is malformed
+    TD_ERROR_UNSUPPORTED, // valid input that Treadle does not handle
+    TD_ERROR_NUMERIC,     // a loss or gradient is not finite
+    TD_CANCELLED,         // td_cancel was called
+} td_status;
+
+// f32 comes first, so that it is the default in options.
+typedef enum td_dtype {
+    TD_F32,
+    TD_F64,
+    TD_F16,
+    TD_BF16,
+    TD_I8,
+    TD_I16,
+    TD_I32,
+    TD_I64,
+    TD_U8,
+    TD_U16,
+    TD_U32,
+    TD_U64,
+    TD_BOOL, // one byte, 0 or 1
+} td_dtype;
+
+// The arithmetic of matrix products. Inputs, sums and results are f32 either way.
+typedef enum td_precision {
+    TD_PRECISION_F32,
+    TD_PRECISION_MIXED, // operands rounded to the fastest 16-bit form that the device has, if it has one
+} td_precision;
+
+#define TD_MAX_RANK 8
+
+// Sizes in NumPy's order, outermost first. The zero value is the shape of a scalar.
+typedef struct td_shape {
+    int rank;
+    int64_t sizes[TD_MAX_RANK];
+} td_shape;
+
+// TD_SHAPE(784, 256) is a td_shape.
+#ifdef __cplusplus
+#define TD_SHAPE(...) (td_shape{TD_COUNT(__VA_ARGS__), {__VA_ARGS__}})
+#else
+#define TD_SHAPE(...) ((td_shape){TD_COUNT(__VA_ARGS__), {__VA_ARGS__}})
+#endif
+#define TD_COUNT(...) TD_TENTH(__VA_ARGS__, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)
+#define TD_TENTH(a, b, c, d, e, f, g, h, i, count, ...) count
+
+// "f32", "bool" and so on; "?" for a value that is no dtype.
+const char *td_dtype_name(td_dtype dtype);
+
+// Bytes an element; 0 for a value that is no dtype.
+size_t td_dtype_size(td_dtype dtype);
+
+// The library's version, such as "0.1.0".
+const char *td_version(void);
+
+// Where Treadle's own memory comes from. `allocate` returns memory aligned to 64 bytes, or NULL.
+// Both may be called from any thread that uses the library.
+typedef struct td_allocator {
+    void *(*allocate)(void *user, size_t bytes);
+    void (*release)(void *user, void *memory);
+    void *user;
+} td_allocator;
+
+// Replaces the allocator of the whole process; NULL restores the default. Call it only while no
+// context or tensor exists.
+void td_set_allocator(const td_allocator *allocator);
+
+// Frees memory that a call handed to you and documented as yours. NULL is allowed.
+void td_free(void *memory);
+
+TD_API_END
+#endif

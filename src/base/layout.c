@@ -1,0 +1,112 @@
+// Stride arithmetic.
+#include "base/layout.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+layout layout_dense(td_dtype dtype, int rank, const int64_t *sizes) {
+    layout l;
+    l.dtype = dtype;
+    l.rank = rank;
+    l.offset = 0;
+    int64_t stride = 1;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        l.sizes[axis] = sizes[axis];
+        l.strides[axis] = stride;
+        stride *= larger(sizes[axis], 1);
+    }
+    return l;
+}
+
+td_shape layout_shape(const layout *l) {
+    td_shape shape = {.rank = l->rank};
+    for (int axis = 0; axis < l->rank; axis++)
+        shape.sizes[axis] = l->sizes[axis];
+    return shape;
+}
+
+bool layout_is_contiguous(const layout *l) {
+    int64_t stride = 1;
+    bool in_order = true;
+    for (int axis = l->rank - 1; axis >= 0; axis--) {
+        in_order &= l->sizes[axis] == 1 || l->strides[axis] == stride;
+        stride *= l->sizes[axis];
+    }
+    return in_order || stride == 0;
+}
+
+bool layout_same_shape(const layout *a, const layout *b) {
+    if (a->rank != b->rank) return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->sizes[axis] != b->sizes[axis]) return false;
+    return true;
+}
+
+bool layout_equal(const layout *a, const layout *b) {
+    if (a->dtype != b->dtype || a->offset != b->offset || !layout_same_shape(a, b)) return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->sizes[axis] > 1 && a->strides[axis] != b->strides[axis]) return false;
+    return true;
+}
+
+extent layout_extent(const layout *l) {
+    extent e = {l->offset, l->offset + 1};
+    for (int axis = 0; axis < l->rank; axis++) {
+        if (l->sizes[axis] == 0) return (extent){l->offset, l->offset};
+        int64_t reach = (l->sizes[axis] - 1) * l->strides[axis];
+        *(reach < 0 ? &e.first : &e.end) += reach;
+    }
+    return e;
+}
+
+// No element repeats if each axis steps past all that the axes with shorter steps reach.
+bool layout_may_repeat(const layout *l) {
+    if (layout_is_contiguous(l)) return false;
+    for (int axis = 0; axis < l->rank; axis++) {
+        if (l->sizes[axis] == 1) continue;
+        int64_t step = llabs(l->strides[axis]), reach = 0;
+        for (int other = 0; other < l->rank; other++)
+            if (other != axis && llabs(l->strides[other]) <= step)
+                reach += (l->sizes[other] - 1) * llabs(l->strides[other]);
+        if (step <= reach) return true;
+    }
+    return false;
+}
+
+layout layout_broadcast(const layout *l, int rank, const int64_t *sizes) {
+    layout wide = {.dtype = l->dtype, .rank = rank, .offset = l->offset};
+    for (int axis = 0; axis < rank; axis++) {
+        int own = axis - (rank - l->rank);
+        wide.sizes[axis] = sizes[axis];
+        wide.strides[axis] = own >= 0 && l->sizes[own] == sizes[axis] ? l->strides[own] : 0;
+    }
+    return wide;
+}
+
+bool shape_broadcast(td_shape *shape, int rank, const int64_t *sizes) {
+    int added = rank - shape->rank;
+    if (added > 0) {
+        for (int axis = rank - 1; axis >= 0; axis--)
+            shape->sizes[axis] = axis >= added ? shape->sizes[axis - added] : 1;
+        shape->rank = rank;
+    }
+    int64_t *tail = shape->sizes + shape->rank - rank;
+    for (int axis = 0; axis < rank; axis++) {
+        if (tail[axis] == 1) tail[axis] = sizes[axis];
+        if (sizes[axis] != 1 && sizes[axis] != tail[axis]) return false;
+    }
+    return true;
+}
+
+short_text shape_text(int rank, const int64_t *sizes) {
+    short_text t = {"["};
+    size_t length = 1;
+    for (int axis = 0; axis < rank && axis < TD_MAX_RANK; axis++)
+        length += (size_t)snprintf(t.text + length, sizeof t.text - length, "%s%" PRId64, axis ? ", " : "",
+                                   sizes[axis]);
+    t.text[length] = ']';
+    return t;
+}

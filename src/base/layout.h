@@ -1,0 +1,54 @@
+// Where a tensor's elements lie in a buffer, and the stride arithmetic on that.
+#pragma once
+
+#include "base/dtype.h"
+
+// Element [i, j, ...] is at offset + i * strides[0] + j * strides[1] + ..., counted in elements.
+// Entries past `rank` hold anything.
+typedef struct layout {
+    td_dtype dtype;
+    int rank;
+    int64_t offset;
+    int64_t sizes[TD_MAX_RANK];
+    int64_t strides[TD_MAX_RANK];
+} layout;
+
+// Row-major, from offset 0.
+layout layout_dense(td_dtype dtype, int rank, const int64_t *sizes);
+
+static inline int64_t layout_count(const layout *l) {
+    int64_t count = 1;
+    for (int axis = 0; axis < l->rank; axis++)
+        count *= l->sizes[axis];
+    return count;
+}
+
+td_shape layout_shape(const layout *l);
+bool layout_is_contiguous(const layout *l);
+bool layout_same_shape(const layout *a, const layout *b);
+
+// Whether both name the same elements in the same order. The stride of an axis of size 1 does not count.
+bool layout_equal(const layout *a, const layout *b);
+
+// The elements that a layout can touch lie in [first, end).
+typedef struct extent {
+    int64_t first, end;
+} extent;
+
+extent layout_extent(const layout *l);
+
+// Whether two indices can name one element, as after a broadcast or in sliding windows. It errs toward yes.
+bool layout_may_repeat(const layout *l);
+
+// `l` as NumPy would broadcast it to `sizes`, which must allow that.
+layout layout_broadcast(const layout *l, int rank, const int64_t *sizes);
+
+// Widens `shape` to what it and `sizes` broadcast to. Returns false if they do not.
+bool shape_broadcast(td_shape *shape, int rank, const int64_t *sizes);
+
+// "[32, 784]", for messages: `shape_text(l->rank, l->sizes).text` lives to the end of its statement.
+typedef struct short_text {
+    char text[200];
+} short_text;
+
+short_text shape_text(int rank, const int64_t *sizes);

@@ -1,0 +1,158 @@
+// Threads that spin briefly, then sleep on a futex. There are no locks for a fork to leave held.
+#include "base/pool.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/system.h"
+
+// A count that threads wait to see move.
+typedef struct event {
+    _Alignas(CACHE_LINE) _Atomic uint32_t count;
+    _Atomic int sleepers;
+} event;
+
+typedef struct member {
+    pool *pool;
+    pthread_t thread;
+} member;
+
+struct pool {
+    event job_posted, barrier_passed;
+    _Alignas(CACHE_LINE) _Atomic int arrived;
+    _Alignas(CACHE_LINE) _Atomic int64_t next_task;
+    _Alignas(CACHE_LINE) void (*job)(team *t, void *argument); // NULL tells the threads to end
+    void *argument;
+    int wanted, running; // both count the calling thread
+    pid_t process;       // the one that the threads run in
+    member members[];
+};
+
+static const double SPIN_SECONDS = 500e-6;
+
+// One short stretch of waiting. Later stretches give way, in case the awaited thread needs this core.
+static void relax(int round) {
+    if (round >= 256) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static void event_wait(event *e, uint32_t seen) {
+    double deadline = 0;
+    for (int round = 0; atomic_load(&e->count) == seen; round++) {
+        if (round == 256) deadline = system_seconds() + SPIN_SECONDS;
+        if (round <= 256 || system_seconds() < deadline) {
+            relax(round);
+            continue;
+        }
+        atomic_fetch_add(&e->sleepers, 1);
+        syscall(SYS_futex, &e->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        atomic_fetch_sub(&e->sleepers, 1);
+    }
+}
+
+static void event_signal(event *e) {
+    atomic_fetch_add(&e->count, 1);
+    if (atomic_load(&e->sleepers)) syscall(SYS_futex, &e->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+void team_barrier(team *t) {
+    t->claimed = 0;
+    if (t->count == 1) return;
+    pool *p = t->pool;
+    uint32_t seen = atomic_load(&p->barrier_passed.count);
+    if (atomic_fetch_add(&p->arrived, 1) + 1 < t->count) {
+        event_wait(&p->barrier_passed, seen);
+        return;
+    }
+    atomic_store_explicit(&p->arrived, 0, memory_order_relaxed);
+    atomic_store_explicit(&p->next_task, 0, memory_order_relaxed);
+    event_signal(&p->barrier_passed);
+}
+
+int64_t team_claim(team *t) {
+    if (t->count == 1) return t->claimed++;
+    return atomic_fetch_add_explicit(&t->pool->next_task, 1, memory_order_relaxed);
+}
+
+share team_share(const team *t, int64_t total, int64_t unit) {
+    if (t->count == 1) return (share){0, total};
+    int64_t units = divide_up(total, unit);
+    return (share){smaller(total, units * t->index / t->count * unit),
+                   smaller(total, units * (t->index + 1) / t->count * unit)};
+}
+
+void team_await(const _Atomic int32_t *turn, int32_t value) {
+    for (int round = 0; atomic_load_explicit(turn, memory_order_acquire) != value; round += round < 256)
+        relax(round);
+}
+
+static void take_part(pool *p, int index) {
+    team t = {.pool = p, .index = index, .count = p->running};
+    p->job(&t, p->argument);
+    team_barrier(&t);
+}
+
+static void *serve(void *argument) {
+    member *self = argument;
+    pool *p = self->pool;
+    for (uint32_t seen = 0;; seen++) {
+        event_wait(&p->job_posted, seen);
+        if (!p->job) return NULL;
+        take_part(p, (int)(self - p->members));
+    }
+}
+
+// The threads block the signals sent to the process, so that those reach the host's own threads.
+static void start_threads(pool *p) {
+    *p = (pool){.wanted = p->wanted, .running = 1, .process = getpid()};
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    static const int faults[] = {SIGBUS, SIGSEGV, SIGFPE, SIGILL};
+    for (size_t i = 0; i < LENGTH(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    for (; p->running < p->wanted; p->running++) {
+        member *m = &p->members[p->running];
+        m->pool = p;
+        if (pthread_create(&m->thread, NULL, serve, m) != 0) break;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+pool *pool_create(failure *f, int threads) {
+    pool *p = allocate_zeroed(f, 1, sizeof *p + (size_t)threads * sizeof(member));
+    if (p) p->wanted = threads;
+    return p;
+}
+
+void pool_run(pool *p, void (*job)(team *t, void *argument), void *argument) {
+    if (p->process != getpid()) start_threads(p);
+    p->job = job;
+    p->argument = argument;
+    event_signal(&p->job_posted);
+    take_part(p, 0);
+}
+
+void pool_destroy(pool *p) {
+    if (p && p->process == getpid()) {
+        p->job = NULL;
+        event_signal(&p->job_posted);
+        for (int i = 1; i < p->running; i++)
+            pthread_join(p->members[i].thread, NULL);
+    }
+    td_free(p);
+}

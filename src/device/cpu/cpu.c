@@ -1,0 +1,155 @@
+// The CPU as a device: buffers, scratch, and running launches on the pool.
+#include "device/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/system.h"
+#include "device/cpu/float_mode.h"
+#include "device/cpu/isa.h"
+
+enum { MAX_THREADS = 1024 };
+
+// A launch's cost is a rough count of one thread's nanoseconds. Below the first figure a barrier eats the
+// gain of sharing it out, and below the second waking the pool does.
+static const float WORTH_SHARING = 3e3f, WORTH_WAKING = 25e3f;
+
+typedef struct scratch {
+    char *memory;
+    int64_t bytes;
+} scratch;
+
+typedef struct host {
+    cpu cpu;
+    pool *pool;
+    scratch shared, own; // `own` has an equal part for each thread
+} host;
+
+void cpu_fault(worker *w, const char *format, ...) {
+    if (atomic_exchange(&w->cpu->faulted, true)) return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(w->cpu->fault, sizeof w->cpu->fault, format, arguments);
+    va_end(arguments);
+}
+
+static double operand_bytes(const operand *operands, int count) {
+    double bytes = 0;
+    for (const operand *o = operands; o < operands + count; o++)
+        if (o->layout) bytes += (double)(layout_count(o->layout) * dtype_size(o->layout->dtype));
+    return bytes;
+}
+
+double launch_bytes(const launch *l) {
+    return operand_bytes(l->inputs, l->input_count) + operand_bytes(l->outputs, l->output_count);
+}
+
+static void *buffer_allocate(device *d, failure *f, size_t bytes) {
+    (void)d;
+    return allocate(f, bytes);
+}
+
+static void buffer_release(device *d, void *buffer, size_t bytes) {
+    (void)d, (void)bytes;
+    td_free(buffer);
+}
+
+static bool scratch_reserve(failure *f, scratch *s, int64_t bytes) {
+    if (bytes <= s->bytes) return true;
+    char *memory = allocate(f, (size_t)bytes);
+    if (!memory) return false;
+    td_free(s->memory);
+    *s = (scratch){memory, bytes};
+    return true;
+}
+
+static bool prepare(device *d, failure *f, launch *l) {
+    host *h = (host *)d;
+    kernel_needs needs = h->cpu.kernels[l->kernel]->needs(&h->cpu, l);
+    l->cost = (float)(needs.flops * 0.02 + needs.bytes * 0.05);
+    return scratch_reserve(f, &h->shared, needs.shared) &&
+           scratch_reserve(f, &h->own, round_up(needs.own, 4096) * d->threads);
+}
+
+static size_t scratch_bytes(const device *d) {
+    const host *h = (const host *)d;
+    return (size_t)(h->shared.bytes + h->own.bytes);
+}
+
+typedef struct job {
+    host *host;
+    const launch *launches;
+    size_t count;
+} job;
+
+// Small launches are the first member's alone, and a run of them needs no barrier between.
+static void run_launches(team *everyone, void *argument) {
+    const job *j = argument;
+    host *h = j->host;
+    char *own = everyone->index ? h->own.memory + h->own.bytes / h->cpu.device.threads * everyone->index
+                                : h->own.memory;
+    uint64_t callers_mode = float_mode_get(), mode = callers_mode;
+    bool was_shared = false;
+    for (const launch *l = j->launches; l < j->launches + j->count; l++) {
+        bool shared = l->cost >= WORTH_SHARING;
+        if (l > j->launches && (shared || was_shared)) team_barrier(everyone);
+        was_shared = shared;
+        if (!shared && everyone->index > 0) continue;
+
+        const cpu_kernel *kernel = h->cpu.kernels[l->kernel];
+        float_mode_change(&mode, kernel->flushes_denormals ? FLOAT_MODE_FLUSH : FLOAT_MODE_IEEE);
+        kernel->run(&(worker){shared ? everyone : &TEAM_OF_ONE, &h->cpu, h->shared.memory, own}, l);
+    }
+    float_mode_change(&mode, callers_mode);
+}
+
+static void run(device *d, failure *f, const launch *launches, size_t count) {
+    job j = {(host *)d, launches, count};
+    float shareable = 0;
+    for (size_t i = 0; i < count && shareable < WORTH_WAKING; i++)
+        if (launches[i].cost >= WORTH_SHARING) shareable += launches[i].cost;
+    if (d->threads > 1 && shareable >= WORTH_WAKING)
+        pool_run(j.host->pool, run_launches, &j);
+    else
+        run_launches(&TEAM_OF_ONE, &j);
+
+    cpu *machine = &j.host->cpu;
+    if (atomic_load(&machine->faulted)) {
+        fail(f, TD_ERROR_ARGUMENT, "%s", machine->fault);
+        atomic_store(&machine->faulted, false);
+    }
+}
+
+static void destroy(device *d) {
+    host *h = (host *)d;
+    pool_destroy(h->pool);
+    td_free(h->shared.memory);
+    td_free(h->own.memory);
+    td_free(h);
+}
+
+device *device_open(failure *f, const char *name, int threads, const char *isa) {
+    if (strcmp(name, "cpu") != 0) fail(f, TD_ERROR_UNSUPPORTED, "no device \"%s\"; this build has cpu", name);
+    if (threads < 0 || threads > MAX_THREADS)
+        fail(f, TD_ERROR_ARGUMENT, "threads: %d is not between 1 and %d", threads, MAX_THREADS);
+    host *h = allocate_zeroed(f, 1, sizeof *h);
+    if (!h) return NULL;
+
+    h->cpu.device = (device){
+        .threads = threads ? threads : (int)smaller(system_cores(), MAX_THREADS),
+        .destroy = destroy,
+        .allocate = buffer_allocate,
+        .release = buffer_release,
+        .prepare = prepare,
+        .scratch_bytes = scratch_bytes,
+        .run = run,
+    };
+    h->cpu.cache_size = system_cache_size();
+    h->pool = pool_create(f, h->cpu.device.threads);
+    if (!isa) isa = getenv("TREADLE_ISA");
+    if (h->pool && isa_choose(f, &h->cpu, isa && *isa ? isa : NULL)) return &h->cpu.device;
+    destroy(&h->cpu.device);
+    return NULL;
+}

@@ -1,0 +1,76 @@
+// What a CPU kernel is, and what it is given to run with.
+//
+// The files in kernels/ are compiled once for each instruction set, and name what they export with ISA().
+// Every member of the team calls a kernel's `run`. Its results must not depend on the team's size.
+#pragma once
+
+#include "base/numbers.h"
+#include "base/pool.h"
+#include "device/device.h"
+
+// ISA(map_kernel) is map_kernel_avx2 in the build for AVX2.
+#define ISA(name) ISA_EXPANDED(name, ISA_NAME)
+#define ISA_EXPANDED(name, isa) ISA_JOINED(name, isa)
+#define ISA_JOINED(name, isa) name##_##isa
+
+typedef struct cpu cpu;
+
+typedef struct worker {
+    team *team;
+    cpu *cpu;
+    char *shared; // scratch that the team has in common, aligned to a cache line and holding anything
+    char *own;    // and this member's alone
+} worker;
+
+// What a launch takes. The work decides whether one thread runs it, and is what the profile reports.
+typedef struct kernel_needs {
+    int64_t shared, own; // bytes of scratch
+    double flops, bytes; // arithmetic, and memory read and written
+} kernel_needs;
+
+typedef struct cpu_kernel {
+    kernel_needs (*needs)(const cpu *machine, const launch *l);
+    void (*run)(worker *w, const launch *l); // a barrier follows it
+    bool flushes_denormals;                  // whether it runs with denormal floats taken as zero
+} cpu_kernel;
+
+struct cpu {
+    device device;
+    const cpu_kernel *const *kernels; // by kernel_id
+    const struct tiling *f32, *mixed; // the arithmetic of products at each precision
+    int64_t cache_size;               // bytes of one core's second-level cache
+    _Atomic bool faulted;
+    char fault[200];
+};
+
+// Reports bad data, such as an index out of range. The kernel carries on without touching what it must not.
+void cpu_fault(worker *w, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// The address of an operand's element [0, 0, ...], or NULL if it is absent.
+static inline void *operand_data(const operand *o) {
+    return o->layout ? (char *)o->buffer + o->layout->offset * dtype_size(o->layout->dtype) : NULL;
+}
+
+// The bytes of all of a launch's operands.
+double launch_bytes(const launch *l);
+
+// Element [i, j] is at data + i * row_stride + j * column_stride, counted in elements.
+typedef struct matrix {
+    void *data;
+    int64_t row_stride, column_stride;
+    td_dtype dtype;
+} matrix;
+
+// The part of `m` that begins at [row, column].
+static inline matrix matrix_at(matrix m, int64_t row, int64_t column) {
+    m.data = (char *)m.data + (row * m.row_stride + column * m.column_stride) * dtype_size(m.dtype);
+    return m;
+}
+
+static inline matrix matrix_transposed(matrix m) {
+    return (matrix){m.data, m.column_stride, m.row_stride, m.dtype};
+}
+
+static inline matrix float_rows(const float *data, int64_t row_stride) {
+    return (matrix){(void *)data, row_stride, 1, TD_F32};
+}

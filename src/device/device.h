@@ -1,0 +1,64 @@
+// What a device is: buffers, and kernels over plain strided descriptors. It knows nothing of tensors.
+#pragma once
+
+#include "base/failure.h"
+#include "base/layout.h"
+#include "device/model_kernels.h"
+#include "device/tensor_kernels.h"
+
+// Every kernel, as X(ID, name). The two lists give each one's operands and options.
+#define KERNELS(X) TENSOR_KERNELS(X) MODEL_KERNELS(X)
+
+#define KERNEL_ID(id, name) KERNEL_##id,
+typedef enum kernel_id { KERNELS(KERNEL_ID) KERNEL_COUNT } kernel_id;
+#undef KERNEL_ID
+
+enum { MAX_INPUTS = PROGRAM_INPUTS + 1, MAX_OUTPUTS = PROGRAM_OUTPUTS };
+
+// How a buffer holds its elements. All but the first are read-only, in a layout that the device picks.
+typedef enum encoding { ENCODING_PLAIN, ENCODING_PACKED_F32 } encoding;
+
+typedef struct operand {
+    void *buffer;
+    const layout *layout; // NULL for an optional operand that is absent
+    encoding encoding;
+} operand;
+
+// One run of a kernel. At least one output has elements.
+typedef struct launch {
+    kernel_id kernel;
+    int input_count, output_count;
+    const operand *inputs, *outputs;
+    const void *options;
+    float cost; // the device's own estimate, set by `prepare`
+} launch;
+
+typedef struct device device;
+
+struct device {
+    const char *isa;
+    int threads;
+    bool rounds_to_bf16; // whether mixed products begin by rounding their operands to bf16
+
+    void (*destroy)(device *d);
+
+    // A buffer can be released through any device of the same kind.
+    void *(*allocate)(device *d, failure *f, size_t bytes);
+    void (*release)(device *d, void *buffer, size_t bytes);
+
+    // Bytes of a [rows, columns] matrix in that encoding.
+    size_t (*encoded_bytes)(const device *d, encoding e, int64_t rows, int64_t columns);
+
+    // Reserves what a launch will need, so that `run` allocates nothing. It reads no buffer.
+    bool (*prepare)(device *d, failure *f, launch *l);
+
+    // Bytes that `prepare` has reserved so far.
+    size_t (*scratch_bytes)(const device *d);
+
+    // Runs prepared launches in order. A fault that a kernel reports, such as an index out of range,
+    // becomes the failure.
+    void (*run)(device *d, failure *f, const launch *launches, size_t count);
+};
+
+// `name` is "cpu". `threads` may be 0 and `isa` NULL, for the defaults.
+device *device_open(failure *f, const char *name, int threads, const char *isa);

@@ -1,0 +1,225 @@
+// Making, counting and releasing tensors and their storage.
+#include "tensor/tensor.h"
+
+#include "base/numbers.h"
+
+// The address sanitizer can see a use after release only if the memory is really freed.
+#if defined(__SANITIZE_ADDRESS__)
+enum { MAX_SPARES = 0 };
+#else
+enum { MAX_SPARES = 256 };
+#endif
+
+static void *take_spare(td_context *c, spares *s, size_t bytes) {
+    void *object = s->first;
+    if (!object) return allocate(&c->failure, bytes);
+    s->first = *(void **)object;
+    s->count--;
+    return object;
+}
+
+static void give_spare(spares *s, void *object) {
+    if (s->count >= MAX_SPARES) {
+        td_free(object);
+        return;
+    }
+    *(void **)object = s->first;
+    s->first = object;
+    s->count++;
+}
+
+// Drops a reference and says whether it was the last. A sole owner needs no locked instruction.
+static bool was_last(_Atomic int64_t *references) {
+    return atomic_load_explicit(references, memory_order_acquire) == 1 ||
+           atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
+}
+
+static storage *storage_new(td_context *c, size_t bytes) {
+    storage *s = take_spare(c, &c->spare_storages, sizeof *s);
+    if (!s) return NULL;
+    atomic_init(&s->references, 1);
+    s->buffer = NULL;
+    s->bytes = bytes;
+    s->version = s->capture_id = 0;
+    s->encoding = ENCODING_PLAIN;
+    s->read_only = s->wrapped = false;
+    s->release = NULL;
+    s->source = NULL;
+    return s;
+}
+
+void storage_release(td_context *c, storage *s) {
+    if (!was_last(&s->references)) return;
+    if (s->source) td_release(c, s->source);
+    if (s->release) s->release(s->owner);
+    if (s->buffer && s->buffer != s->small && !s->wrapped) c->device->release(c->device, s->buffer, s->bytes);
+    give_spare(&c->spare_storages, s);
+}
+
+void origin_release(td_context *c, origin *o) {
+    if (!was_last(&o->references)) return;
+    o->next_dying = c->dying;
+    c->dying = o;
+    if (c->destroying) return;
+    c->destroying = true;
+    while ((o = c->dying)) {
+        c->dying = o->next_dying;
+        o->destroy(c, o);
+    }
+    c->destroying = false;
+}
+
+td_tensor *td_retain(td_context *c, td_tensor *x) {
+    (void)c;
+    if (x) atomic_fetch_add_explicit(&x->references, 1, memory_order_relaxed);
+    return x;
+}
+
+void td_release(td_context *c, td_tensor *x) {
+    if (!c || !x || !was_last(&x->references)) return;
+    if (x->origin) origin_release(c, x->origin);
+    storage_release(c, x->storage);
+    if (x->base) td_release(c, x->base);
+    give_spare(&c->spare_tensors, x);
+}
+
+td_tensor *tensor_adopt(td_context *c, td_tensor *x) {
+    if (LIST_PUSH(&c->failure, c->owned, x)) return x;
+    td_release(c, x);
+    return NULL;
+}
+
+// Takes over the caller's reference to `s`, which may be NULL after a failure. The layout is left unset.
+static td_tensor *tensor_owning(td_context *c, storage *s) {
+    if (!s) return NULL;
+    td_tensor *x = take_spare(c, &c->spare_tensors, sizeof *x);
+    if (!x) {
+        storage_release(c, s);
+        return NULL;
+    }
+    atomic_init(&x->references, 1);
+    x->storage = s;
+    x->base = NULL;
+    x->origin = NULL;
+    x->output = 0;
+    x->weak = false;
+    return tensor_adopt(c, x);
+}
+
+static td_tensor *tensor_unfilled(td_context *c, td_dtype dtype, int rank, const int64_t *sizes) {
+    if (!check_shape(c, "new tensor", dtype, rank, sizes)) return NULL;
+    td_tensor *x = tensor_owning(c, storage_new(c, 0));
+    if (!x) return NULL;
+    x->layout = layout_dense(dtype, rank, sizes);
+    x->storage->bytes = (size_t)(layout_count(&x->layout) * dtype_size(dtype));
+    return x;
+}
+
+static td_tensor *with_buffer(td_context *c, td_tensor *x) {
+    if (!x) return NULL;
+    storage *s = x->storage;
+    s->buffer = s->bytes <= SMALL_BUFFER ? s->small : c->device->allocate(c->device, &c->failure, s->bytes);
+    return s->buffer ? x : NULL;
+}
+
+static td_tensor *with_buffer_unless_captured(td_context *c, td_tensor *x) {
+    if (!x || !c->capture_id) return with_buffer(c, x);
+    x->storage->capture_id = c->capture_id;
+    return x;
+}
+
+td_tensor *tensor_new(td_context *c, td_dtype dtype, int rank, const int64_t *sizes) {
+    return with_buffer_unless_captured(c, tensor_unfilled(c, dtype, rank, sizes));
+}
+
+td_tensor *tensor_new_outside(td_context *c, td_dtype dtype, int rank, const int64_t *sizes) {
+    return with_buffer(c, tensor_unfilled(c, dtype, rank, sizes));
+}
+
+td_tensor *tensor_new_encoded(td_context *c, encoding e, int64_t rows, int64_t columns) {
+    td_tensor *x = tensor_unfilled(c, TD_F32, 2, (int64_t[]){rows, columns});
+    if (!x) return NULL;
+    x->storage->bytes = c->device->encoded_bytes(c->device, e, rows, columns);
+    x->storage->encoding = e;
+    x->storage->read_only = true;
+    return with_buffer_unless_captured(c, x);
+}
+
+td_tensor *tensor_over(td_context *c, storage *s, const layout *l) {
+    td_tensor *x = context_ok(c) ? tensor_owning(c, storage_retain(s)) : NULL;
+    if (x) x->layout = *l;
+    return x;
+}
+
+td_tensor *tensor_view(td_context *c, td_tensor *x, const layout *l) {
+    td_tensor *view = tensor_over(c, x->storage, l);
+    if (view) view->base = td_retain(c, x->base ? x->base : x);
+    return view;
+}
+
+// The storage begins at the lowest address that the strides reach, so no offset is negative.
+td_tensor *td_wrap(td_context *c, td_dtype dtype, td_shape shape, void *data, td_wrap_options options) {
+    if (!check_shape(c, "wrap", dtype, shape.rank, shape.sizes)) return NULL;
+    layout l = layout_dense(dtype, shape.rank, shape.sizes);
+    int64_t size = dtype_size(dtype);
+    if (!data && layout_count(&l) > 0) return refuse(c, "wrap: data is NULL");
+    if ((uintptr_t)data % (uintptr_t)size != 0)
+        return refuse(c, "wrap: %p is not aligned for %s", data, td_dtype_name(dtype));
+    for (int axis = 0; options.strides && axis < l.rank; axis++) {
+        if (l.sizes[axis] <= 1) continue;
+        int64_t limit = MAX_TENSOR_BYTES / size / l.sizes[axis];
+        l.strides[axis] = options.strides[axis];
+        if (l.strides[axis] > limit || l.strides[axis] < -limit)
+            return refuse(c, "wrap: strides %s are too large", shape_text(l.rank, options.strides).text);
+    }
+    extent reach = layout_extent(&l);
+    l.offset = -reach.first;
+
+    td_tensor *x = tensor_owning(c, storage_new(c, (size_t)((reach.end - reach.first) * size)));
+    if (!x) return NULL;
+    x->layout = l;
+    storage *s = x->storage;
+    s->buffer = data ? (char *)data + reach.first * size : s->small;
+    s->wrapped = true;
+    s->read_only = options.read_only;
+    s->release = options.release;
+    s->owner = options.owner;
+    return x;
+}
+
+bool tensor_settle(td_context *c, const char *op, td_tensor *x) {
+    storage *s = x->storage;
+    if (s->capture_id && s->capture_id != c->capture_id)
+        return fail(
+            &c->failure, TD_ERROR_STATE,
+            "%s: a %s tensor made under capture has no values outside it; copy it into one made before", op,
+            SHAPE_TEXT(x));
+    if (!s->source) return true;
+
+    // The values are taken now and once, even during a capture.
+    td_tensor *source = s->source;
+    struct capture *capture = c->capture;
+    uint64_t capture_id = c->capture_id, version = s->version;
+    s->source = NULL, c->capture = NULL, c->capture_id = 0;
+    s->settle(c, s, source);
+    c->capture = capture, c->capture_id = capture_id, s->version = version;
+    if (context_ok(c))
+        td_release(c, source);
+    else
+        s->source = source;
+    return context_ok(c);
+}
+
+static extent byte_extent(const td_tensor *x) {
+    extent e = layout_extent(&x->layout);
+    int64_t start = (int64_t)(uintptr_t)x->storage->buffer, size = dtype_size(x->layout.dtype);
+    return (extent){start + e.first * size, start + e.end * size};
+}
+
+bool tensors_may_overlap(const td_tensor *a, const td_tensor *b) {
+    if (a->storage != b->storage &&
+        (!(a->storage->wrapped || b->storage->wrapped) || !a->storage->buffer || !b->storage->buffer))
+        return false;
+    extent first = byte_extent(a), second = byte_extent(b);
+    return larger(first.first, second.first) < smaller(first.end, second.end);
+}
