@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#ifdef __cplusplus
+#include <initializer_list>
+#endif
 
 // Declarations between these two have C linkage and are exported from the library.
 #ifdef __cplusplus
@@ -66,13 +69,28 @@ typedef struct td_shape {
 } td_shape;
 
 // TD_SHAPE(784, 256) is a td_shape.
-#ifdef __cplusplus
-#define TD_SHAPE(...) (td_shape{TD_COUNT(__VA_ARGS__), {__VA_ARGS__}})
-#else
-#define TD_SHAPE(...) ((td_shape){TD_COUNT(__VA_ARGS__), {__VA_ARGS__}})
-#endif
+#define TD_SHAPE(...) TD_STRUCT(td_shape, TD_COUNT(__VA_ARGS__), {__VA_ARGS__})
 #define TD_COUNT(...) TD_TENTH(__VA_ARGS__, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)
 #define TD_TENTH(a, b, c, d, e, f, g, h, i, count, ...) count
+
+// Some of a tensor's axes, such as TD_AXES(0, -1). The zero value names none.
+typedef struct td_axes {
+    int count;
+    int list[TD_MAX_RANK];
+} td_axes;
+
+#define TD_AXES(...) TD_STRUCT(td_axes, TD_COUNT(__VA_ARGS__), {__VA_ARGS__})
+
+// For C and C++ alike: a struct from its members, and the two arguments "array, count" from a list.
+#ifdef __cplusplus
+extern "C++" template <typename type, size_t length> char (&td_list_length(const type (&)[length]))[length];
+#define TD_STRUCT(type, ...) (type{__VA_ARGS__})
+#define TD_LIST(type, ...)                                                                                   \
+    std::initializer_list<type>{__VA_ARGS__}.begin(), sizeof(td_list_length<type>({__VA_ARGS__}))
+#else
+#define TD_STRUCT(type, ...) ((type){__VA_ARGS__})
+#define TD_LIST(type, ...) (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}) / sizeof(type)
+#endif
 
 // "f32", "bool" and so on; "?" for a value that is no dtype.
 const char *td_dtype_name(td_dtype dtype);
