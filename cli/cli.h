@@ -1,0 +1,124 @@
+// What the commands share: options, exit statuses, standard output, progress and signals.
+#pragma once
+
+#include <json-c/json_object.h>
+
+#include "treadle/context.h"
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
+
+// The commands. argv[0] is the command's name, and the result is the exit status.
+int inspect_command(int argc, const char **argv);
+
+// Options (options.c).
+
+typedef struct text_list {
+    const char **items;
+    size_t count;
+} text_list;
+
+// Set the one pointer that says what kind of option it is. What it points to keeps its value unless the
+// option is given. An entry with only `help` is a heading in --help, and an empty entry ends the table.
+typedef struct option {
+    const char *name;        // "steps" for --steps
+    const char *placeholder; // "N"; for a choice, the choices: "muon|adamw|sgd"
+    const char *help;
+    bool *flag;
+    int64_t *integer;
+    double *number;    // finite
+    int *choice;       // its position in the placeholder, from 0
+    const char **text; // not empty
+    text_list *texts;  // for an option that may be repeated
+    double least;      // the range of an integer or number. By default it is anything from 0 up
+    double most;       // 0: no limit
+    bool above_least;  // `least` itself is refused
+    bool below_most;   // and `most`
+    bool required;
+    bool *given; // if not NULL, set when the option is given
+} option;
+
+typedef struct usage {
+    const char *operands; // "MODEL PROMPT"; "DATA..." is one or more
+    const char *description;
+    const char *example; // a whole command line, or several
+    const option *options;
+    bool computes; // it takes --threads and --device
+} usage;
+
+// All of it lives until the process ends.
+typedef struct arguments {
+    text_list operands;
+    bool json;
+    td_context_options context; // from --threads and --device
+} arguments;
+
+// Does not return after --help (status 0) or wrong usage (one line, status 2).
+arguments parse_arguments(const usage *u, int argc, const char **argv);
+
+// For wrong usage that the table cannot express: prints one line that points to --help, and exits with 2.
+_Noreturn void usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Ending (status.c).
+
+// Destroys the context and returns the exit status: 1 after printing its error, 130 if it was cancelled or
+// a signal asked for a stop, and otherwise 0. Report a failure of your own with td_fail.
+int finish(td_context *c);
+
+// From now on SIGINT, SIGTERM and SIGHUP set a flag instead of ending the process, and cancel `c` unless it
+// is NULL. A later call replaces `c`. Ctrl-C again, over a second later, ends the process at once.
+void catch_stop_signals(td_context *c);
+
+// Whether such a signal came, or standard output can take no more. main() reports the latter.
+bool stop_requested(void);
+
+// Standard output (print.c). Each call flushes, and keeps clear of the progress bar.
+
+// Control characters other than newline and tab are shown as escapes, so file-made text is safe in it.
+void print(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Text that a model made: the same on a terminal, and its exact bytes anywhere else.
+void print_generated(const char *text, size_t size);
+
+// Text as one line that a terminal only shows: control characters and stray bytes become escapes. Yours to
+// free.
+char *printable(const char *text);
+
+// The columns that printable text takes.
+int text_width(const char *text);
+
+// JSON lines (json_line.c). Start from json_object_new_object(). Each put sets a field, or, with a NULL key,
+// appends to an array. Bytes that are not UTF-8 become U+FFFD; a NULL text and a non-finite number, null.
+void put_integer(json_object *parent, const char *key, int64_t value);
+void put_number(json_object *parent, const char *key, double value);
+void put_boolean(json_object *parent, const char *key, bool value);
+void put_text(json_object *parent, const char *key, const char *text);
+void put_bytes(json_object *parent, const char *key, const char *text, size_t size);
+json_object *put_array(json_object *parent, const char *key);
+json_object *put_object(json_object *parent, const char *key);
+
+// Prints the object as one line, and frees it.
+void print_json(json_object *line);
+
+// Standard error (progress.c).
+
+// One line, which stays above the progress bar. The newline is added.
+void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Shows work that is `fraction` done, with words such as "step 12/300  loss 2.41". Call it as often as you
+// like: a terminal gets a live bar, and anything else a plain line every few seconds and at fraction 1.
+void progress_show(double fraction, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Takes the bar away. finish() does too.
+void progress_end(void);
+
+// Amounts for people (human.c). `human_bytes(n).text` lives to the end of its statement.
+typedef struct human {
+    char text[32];
+} human;
+
+human human_bytes(double bytes);     // "512 B", "1.25 MB"
+human human_count(double count);     // "812", "12.4k", "124M"
+human human_seconds(double seconds); // "0.4s", "12s", "3m 05s", "2h 10m"
+
+// Seconds on a clock that never steps.
+double seconds_now(void);

@@ -1,0 +1,80 @@
+// Tensors in files: SafeTensors, whole or in shards, and NumPy's .npy.
+//
+// A failure names the file: TD_ERROR_FILE if it cannot be read or written, TD_ERROR_FORMAT if it is malformed
+// or cut short, TD_ERROR_UNSUPPORTED if it holds what Treadle does not handle. Values move a piece at a
+// time, with no second copy of a tensor, and not under capture. A saved file appears whole or not at all,
+// and replaces any of that name.
+#ifndef TREADLE_FORMAT_H
+#define TREADLE_FORMAT_H
+
+#include "treadle/map.h"
+
+TD_API_BEGIN
+
+typedef struct td_metadata {
+    const char *key, *value;
+} td_metadata;
+
+// All the tensors of anything that td_tensor_file_open takes. The map is yours to destroy.
+td_map *td_load_tensors(td_context *c, const char *path);
+
+typedef struct td_safetensors_options {
+    const td_metadata *metadata; // UTF-8. transformers expects {"format", "pt"}
+    size_t metadata_count;
+    bool convert_floats; // save every float tensor as float_dtype; default: each in its own
+    td_dtype float_dtype;
+} td_safetensors_options;
+
+// Saves the logical values of each tensor, whatever view it is.
+void td_save_safetensors(td_context *c, const char *path, const td_map *tensors,
+                         td_safetensors_options options);
+
+// The array of a .npy file of any version, order and byte order, as a contiguous tensor.
+td_tensor *td_load_npy(td_context *c, const char *path);
+
+// NumPy has no bf16, so that is saved as f32, which holds it exactly.
+void td_save_npy(td_context *c, const char *path, td_tensor *x);
+
+// An open file whose header has been read and checked, for listing it and reading one tensor at a time.
+// It belongs to no context, and several threads may read from it.
+typedef struct td_tensor_file td_tensor_file;
+
+// Opens a SafeTensors file, a .npy file (one tensor, named "array"), or a model's folder. In a folder,
+// model.safetensors.index.json decides which shards count; without one, the file is model.safetensors.
+// Yours to close, which accepts NULL.
+td_tensor_file *td_tensor_file_open(td_context *c, const char *path);
+void td_tensor_file_close(td_tensor_file *file);
+
+typedef struct td_tensor_entry {
+    const char *name;
+    const char *path;       // of the file or shard that holds it
+    const char *dtype_name; // td_dtype_name(dtype), or a name such as "f8_e4m3" if it is not readable
+    bool readable;          // whether Treadle has its dtype
+    td_dtype dtype;
+    td_shape shape;
+    int64_t bytes;
+} td_tensor_entry;
+
+// "safetensors" or "npy".
+const char *td_tensor_file_format(const td_tensor_file *file);
+
+// The tensors, in the header's order. These results and the metadata's are borrowed from the file, and are
+// NULL past the end or for an unknown name.
+size_t td_tensor_file_count(const td_tensor_file *file);
+const td_tensor_entry *td_tensor_file_entry(const td_tensor_file *file, size_t index);
+const td_tensor_entry *td_tensor_file_find(const td_tensor_file *file, const char *name);
+
+const td_metadata *td_tensor_file_metadata(const td_tensor_file *file, size_t index);
+const char *td_tensor_file_find_metadata(const td_tensor_file *file, const char *key);
+
+// A new contiguous tensor with the values of that name.
+td_tensor *td_tensor_file_read(td_context *c, const td_tensor_file *file, const char *name);
+
+// Reads them into `out`, converting them to its dtype, and returns it. `out` has the same shape, and may be
+// any view, such as a transpose or some rows of a larger tensor. It may be a parameter: the write is not
+// recorded for gradients. After a failure it may hold some of the new values.
+td_tensor *td_tensor_file_read_into(td_context *c, td_tensor *out, const td_tensor_file *file,
+                                    const char *name);
+
+TD_API_END
+#endif

@@ -1,0 +1,75 @@
+// Paths, folders and reading files. Writing them is in output.h.
+// A call that takes `f` does nothing once `f` has failed, and its error is "PATH: cause". Returned text
+// is yours to td_free.
+#pragma once
+
+#include "base/memory.h"
+#include "base/output.h"
+
+// Fails with "PATH: cannot ACTION: " and the system's words for the errno value `error`. Returns false.
+bool fail_on_file(failure *f, const char *path, const char *action, int error);
+
+// What a path leads to, through links. A stream is a pipe, a terminal or a device. A path that cannot be
+// examined, for want of permission say, counts as a file, so that opening it reports the cause.
+typedef enum path_kind { PATH_MISSING, PATH_FILE, PATH_FOLDER, PATH_STREAM } path_kind;
+
+path_kind path_kind_of(const char *path);
+
+char *path_join(failure *f, const char *folder, const char *name);
+char *path_parent(failure *f, const char *path); // "." for a bare name
+const char *path_name(const char *path);         // the part after the last slash
+bool path_ends_with(const char *path, const char *ending);
+
+// Whether `outer` is `inner` or a folder above it, once links are followed. Either may be missing, and a
+// missing `outer` holds nothing.
+bool path_holds(const char *outer, const char *inner);
+
+// The names in a folder, hidden ones too but not "." and "..", in byte order. Release them with names_free,
+// after a failure too.
+typedef LIST(char *) names;
+
+names folder_list(failure *f, const char *folder);
+void names_free(names *list);
+
+// Bytes that can still be written on the disk that holds `path`, or would hold it; INT64_MAX if unknown.
+int64_t folder_free_space(const char *path);
+
+// Keeps other holders, in this process too, out of a folder until folder_unlock or the process's end. It
+// leaves no file. A folder that is locked already is an error at once. The zero value holds nothing.
+typedef struct folder_lock {
+    bool held;
+    int descriptor;
+} folder_lock;
+
+folder_lock folder_lock_take(failure *f, const char *folder);
+void folder_unlock(folder_lock *lock);
+
+// A file or stream that is open for reading.
+typedef struct input {
+    int descriptor;
+    int64_t size; // when it was opened; -1 for a stream
+    char path[];
+} input;
+
+input *input_open(failure *f, const char *path);
+void input_close(input *in); // accepts NULL
+
+// Exactly `bytes` from `offset`. A file that ends sooner is an error that says it was cut short.
+bool input_read_at(failure *f, const input *in, int64_t offset, void *buffer, size_t bytes);
+
+// The next `bytes` of a file or stream. Returns how many came: fewer only at the end or on failure.
+size_t input_read_next(failure *f, input *in, void *buffer, size_t bytes);
+
+// All of a file or stream, with a zero byte after it. More than `limit` bytes is an error. `size` may be
+// NULL.
+char *file_read(failure *f, const char *path, size_t limit, size_t *size);
+
+// A file's bytes as read-only memory, which outlives the descriptor. Touching a page that was cut from the
+// file raises SIGBUS, so map only what no one else can change, such as a scratch output.
+typedef struct mapping {
+    const void *bytes; // NULL if there are none
+    size_t size;
+} mapping;
+
+mapping output_map(failure *f, output *out);
+void mapping_release(mapping *m);

@@ -1,0 +1,43 @@
+"""The `treadle` fixture, which runs the command that TREADLE names (default: build/treadle)."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+class Treadle:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __call__(self, *arguments, status=0, **options):
+        """Runs the command, checks its exit status (None: any) and returns the finished process."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8", "timeout": 300, **options}
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        result = subprocess.run([self.path, *map(str, arguments)], check=False, **options)
+        assert status is None or result.returncode == status, result.stderr
+        return result
+
+    def lines(self, *arguments, **options):
+        """The objects that the command prints with --json. The summary is the last."""
+        output = self(*arguments, "--json", **options).stdout
+        return [json.loads(line, parse_constant=pytest.fail) for line in output.split("\n")[:-1]]
+
+    def summary(self, *arguments, **options):
+        return self.lines(*arguments, **options)[-1]
+
+    def error(self, *arguments, status=1, **options):
+        """The one line with which the command refuses."""
+        message = self(*arguments, status=status, **options).stderr
+        assert message.count("\n") == 1, message
+        return message
+
+
+@pytest.fixture(scope="session")
+def treadle():
+    path = Path(os.environ.get("TREADLE", Path(__file__).parent.parent / "build" / "treadle")).resolve()
+    assert path.is_file(), f"{path} is not built"
+    return Treadle(path)
