@@ -1,0 +1,64 @@
+// Text to train on, as one long run of token ids. A dataset is a snapshot: what happens to its files later
+// changes nothing. A large one stays on disk and is read in pieces, so it takes little memory.
+// It belongs to no context, and several threads may read from it.
+#ifndef TREADLE_DATASET_H
+#define TREADLE_DATASET_H
+
+#include "treadle/tokenizer.h"
+
+TD_API_BEGIN
+
+typedef struct td_dataset td_dataset;
+
+typedef struct td_dataset_summary {
+    int64_t tokens;
+    int64_t files, bytes; // of text that was read
+    // Entries of folders that were skipped. "Other" ones are pipes, devices, and links that dangle or loop.
+    int64_t skipped_hidden, skipped_binary, skipped_models, skipped_other;
+    uint64_t hash; // of the ids
+} td_dataset_summary;
+
+typedef struct td_dataset_options {
+    // A folder that you will write to. It is skipped inside the folders read, an input that lies in it is an
+    // error, and a large snapshot is kept on its disk, in a file with no name. Default: TMPDIR's disk.
+    const char *output_folder;
+    void (*on_progress)(const td_dataset_summary *so_far, void *user); // called about once a megabyte
+    void *user;
+} td_dataset_options;
+
+// Tokenises UTF-8 files, pipes and folders, with the tokenizer's end token between files. Folders are read
+// recursively in byte order, skipping hidden entries, binary files and model folders. It fails, naming the
+// file, on one that is missing, holds no text or is in another encoding. Each of these three results is
+// yours to destroy.
+td_dataset *td_dataset_from_files(td_context *c, const td_tokenizer *tokenizer, const char *const *paths,
+                                  size_t count, td_dataset_options options);
+td_dataset *td_dataset_from_text(td_context *c, const td_tokenizer *tokenizer, const char *text, size_t size);
+td_dataset *td_dataset_from_ids(td_context *c, const int32_t *ids, int64_t count);
+
+void td_dataset_destroy(td_dataset *dataset); // accepts NULL
+
+// All zeros for NULL. Only `tokens` changes when a tail is held out.
+td_dataset_summary td_dataset_describe(const td_dataset *dataset);
+
+// Moves the last `tokens` tokens into a dataset of their own, which is yours to destroy. Nothing is copied.
+td_dataset *td_dataset_hold_out(td_context *c, td_dataset *dataset, int64_t tokens);
+
+// Copies `count` ids from position `start`.
+void td_dataset_read(td_context *c, const td_dataset *dataset, int64_t start, int32_t *ids, int64_t count);
+
+// The windows in one epoch. A window is context + 1 tokens, and shares its last with the next one's first.
+int64_t td_dataset_windows(const td_dataset *dataset, int64_t context);
+
+typedef struct td_batching {
+    int64_t batch, context;
+    uint64_t seed;
+} td_batching;
+
+// Fills `ids` and `targets`, both [batch, context], for step `step`, from 1. Each epoch takes every window
+// once, in an order of its own, and a batch runs on into the next epoch. The result depends only on the
+// arguments. Later epochs of a long text also shift the windows, so that they are cut in new places.
+void td_dataset_batch(td_context *c, const td_dataset *dataset, td_batching batching, int64_t step,
+                      int32_t *ids, int32_t *targets);
+
+TD_API_END
+#endif

@@ -1,0 +1,104 @@
+// Training: one step on a batch of yours, and loops over a dataset or over (x, y) examples. All of them run
+// the step that `treadle train` runs. training_run.h has that command's whole run.
+//
+// A step either updates every parameter or changes none. So after td_cancel, or TD_ERROR_NUMERIC from a loss
+// or gradient that is not finite, clear the error and the model is as the last whole step left it.
+#ifndef TREADLE_TRAIN_H
+#define TREADLE_TRAIN_H
+
+#include "treadle/dataset.h"
+#include "treadle/model.h"
+#include "treadle/optimizer.h"
+
+TD_API_BEGIN
+
+typedef struct td_trainer_options {
+    int64_t batch;   // sequences or examples a step; default: 16 sequences, or 32 examples
+    int64_t context; // tokens a sequence; default: the model's, at most 1,024
+    // The batch is split into this many parts, whose gradients are added. The results agree to rounding.
+    // Default: as few as fit in memory.
+    int64_t accumulate;
+    td_optimizer_options optimizer; // for a language model, `is_hidden` and `precision` are filled in
+    td_precision precision;
+    double dropout; // in a language model
+    uint64_t seed;  // of dropout and of the order of the data
+
+    // Bytes for gradients, optimiser state and working memory; default: what the machine has available.
+    // To fit, a trainer first computes forward values again, and then splits the batch further.
+    int64_t memory_limit;
+} td_trainer_options;
+
+typedef struct td_step {
+    int64_t number;       // from 1; 0 if no step was made
+    double loss;          // the mean over the batch's targets, before the update
+    double smoothed_loss; // a moving mean of about the last 20 steps
+    double rate;
+    double gradient_norm; // before clipping
+} td_step;
+
+// Steps of a language model, captured once.
+typedef struct td_trainer td_trainer;
+
+// Trains the tracked parameters of `model`, which must outlive the trainer. The trainer belongs to this
+// context and is yours to destroy. It fails with TD_ERROR_MEMORY if no way to fit is found.
+td_trainer *td_trainer_create(td_context *c, td_model *model, td_trainer_options options);
+void td_trainer_destroy(td_context *c, td_trainer *trainer); // accepts NULL
+
+// One update at `rate`, which allocates nothing. `ids` and `targets` are [batch, context]: targets[i] is the
+// token that should follow ids[i], or negative where nothing is to be learnt.
+td_step td_trainer_step(td_context *c, td_trainer *trainer, const int32_t *ids, const int32_t *targets,
+                        double rate);
+
+// The bytes of gradients, optimiser state and working memory. The weights are not counted.
+int64_t td_trainer_bytes(const td_trainer *trainer);
+
+typedef enum td_schedule_kind {
+    TD_SCHEDULE_LINEAR,
+    TD_SCHEDULE_COSINE,
+    TD_SCHEDULE_CONSTANT
+} td_schedule_kind;
+
+// The rate rises in a line for `warmup` steps, holds, and then falls toward zero along a line or a cosine.
+typedef struct td_schedule {
+    td_schedule_kind kind;
+    double rate; // at its highest; default: 0.001
+    int64_t warmup;
+    double decay; // the share of all steps that the fall takes; default: all those after the warm-up
+} td_schedule;
+
+// The rate of step `step`, from 1, of `steps`.
+double td_schedule_rate(td_schedule schedule, int64_t step, int64_t steps);
+
+typedef struct td_train_options {
+    td_trainer_options trainer;
+    td_schedule schedule;
+    int64_t steps; // the length, as steps or as epochs; default: one epoch
+    double epochs;
+    double target_loss; // stop once the smoothed loss is this or less; 0: never
+
+    // Called after each step, and may use the context. Return false to stop.
+    bool (*on_step)(const td_step *step, void *user);
+    void *user;
+} td_train_options;
+
+// Trains a language model on a dataset, and returns the last whole step, after a failure too.
+td_step td_train(td_context *c, td_model *model, const td_dataset *dataset, td_train_options options);
+
+// What td_fit minimises: loss(predict(x), y).
+typedef struct td_objective {
+    const td_map *parameters; // the tracked ones are trained
+    td_tensor *(*predict)(td_context *c, td_tensor *x, void *user);
+    void *user;
+    // The mean over the examples given, such as td_cross_entropy or td_mean_squared_error.
+    td_tensor *(*loss)(td_context *c, td_tensor *prediction, td_tensor *y);
+    // Both functions are captured once and then replayed. Set this if they must read values, or differ from
+    // call to call: they are then called for every batch.
+    bool uncaptured;
+} td_objective;
+
+// Supervised training. Example i is x[i] and y[i], of any shape and dtype, and the examples are shuffled
+// each epoch. Returns the last whole step, after a failure too.
+td_step td_fit(td_context *c, td_objective objective, td_tensor *x, td_tensor *y, td_train_options options);
+
+TD_API_END
+#endif
