@@ -1,4 +1,6 @@
 // The kernels that fusion and models are built on: their operands, as inputs -> outputs, and their options.
+// Unless a kernel says otherwise, floats are f32, integers are i32, and the last axis has stride 1.
+// Operands marked * may be bf16 instead, and those marked ? may be absent.
 #pragma once
 
 #include "expr/program.h"
@@ -8,3 +10,54 @@
 // MAP: the program's inputs -> its outputs. The options are a `program`.
 // All outputs have one shape, which the inputs broadcast to; any strides. At each point every input is read
 // before any output is written, so an output may be the very view that an input is.
+
+// PRODUCT: a [..., m, k], b [..., k, n], the epilogue's inputs but its first -> the epilogue's outputs.
+// The epilogue runs as MAP does, on [..., m, n], and its input 0 is a x b. That is f32 when a and b are f32
+// or bf16, and otherwise their own dtype, f64 or i64. Leading axes broadcast; any strides. `b` may be the
+// transpose of an encoded matrix.
+typedef struct product_options {
+    uint8_t precision;
+    bool symmetric;
+    program epilogue;
+} product_options;
+
+// ENCODE: matrix [rows, columns], any strides -> the same, encoded.
+
+// DECODE_ROWS: encoded [rows, columns], ids? [count] -> those rows [count, columns], or all of them.
+
+// NORM: x [rows, width], weight [width], bias? [width] -> y*. In place on x.
+// NORM_GRADIENT: dy, x, weight, addend? -> dx + addend, dweight?, dbias?. In place on dy and addend.
+typedef struct norm_options {
+    float epsilon;
+    int32_t centred; // whether the mean is subtracted first
+} norm_options;
+
+// ROTARY: x [tokens, heads, width], cosine and sine [tokens, pairs] -> y*. In place on x.
+typedef struct rotary_options {
+    int64_t start;
+    int32_t interleaved, backward; // backward turns the other way
+} rotary_options;
+
+// ATTENTION: q*, k*, v*, bounds?, pages?, sequences? -> y, log_sums? [queries, heads].
+// ATTENTION_GRADIENT: q*, k*, v*, bounds?, y, log_sums, dy -> dq, dk*, dv*.
+// The shapes are td_attention's. log_sums is the base-2 logarithm of each softmax's divisor.
+typedef struct attention_options {
+    int64_t window;
+    float scale;
+    int16_t causal, precision;
+} attention_options;
+
+// CROSS_ENTROPY: x* [tokens, width], weight [vocabulary, width], targets [tokens], token_weights [tokens]
+//   -> losses [tokens], and the gradients of their weighted sum, dx? and dweight?.
+// `weight` has any strides, or is encoded when there are no gradients. The options are a td_precision.
+
+// SQUARES: x, contiguous -> the sum of its squares, a scalar.
+
+// UPDATE: gradient, scalars -> weights, first moment?, second moment?; all contiguous, the outputs updated.
+// The rule is AdamW with both moments, momentum SGD with one, and plain SGD with none. It does nothing if the
+// gradient's factor is not finite, or if a kernel has reported a fault.
+enum { UPDATE_RATE, UPDATE_GRADIENT_FACTOR, UPDATE_STEP, UPDATE_SCALARS }; // f64, with steps from 1
+
+typedef struct update_options {
+    double beta1, beta2, epsilon, weight_decay;
+} update_options;

@@ -131,7 +131,7 @@ void tape_backward(td_context *c, td_tensor *y, td_tensor *dy, bool dy_is_one, t
     gather_visits(&p, y->origin);
     if (context_ok(c)) {
         mark_wanted(&p);
-        capture_mark_backward(c);
+        capture_mark_backward(c, true);
         size_t seed = find_visit(&p, y->origin)->first_slot + (size_t)y->output;
         p.slots.items[seed] = (slot){td_retain(c, dy), dy_is_one};
         bool was_tracking = c->tracking;
@@ -139,6 +139,7 @@ void tape_backward(td_context *c, td_tensor *y, td_tensor *dy, bool dy_is_one, t
         for (size_t i = p.visits.count; i-- > 0;)
             pass_back(&p, &p.visits.items[i]);
         c->tracking = was_tracking;
+        capture_mark_backward(c, false);
     }
     td_free(p.visits.items);
     td_free(p.slots.items);

@@ -21,6 +21,10 @@ typedef struct op {
     bool extends_input; // output 0 starts as a copy of input 0, which the kernel skips when it runs in place
     bool updates;       // the outputs are read as well as written
     bool cheap;         // about as fast to compute again as to read back
+
+    // Where a device's mixed products round to bf16, a plan stores a value in bf16 if that changes no result.
+    unsigned rounds_inputs; // bit i: the kernel rounds input i so, and also takes it as bf16
+    bool writes_bf16;       // whether the kernel can write its f32 outputs as bf16
 } op;
 
 // The map kernel without a gradient. Its options are a `program`.

@@ -1,0 +1,164 @@
+// Fusion. A map joins the map or product that made one of its inputs, if it reads that only at its own point.
+#include "graph/graph.h"
+
+// A step being put together. Its program's inputs are the step's own, from `skipped` on.
+typedef struct joined {
+    step *step;
+    program *program;
+    int skipped; // 1 for a product, whose two operands make one input of the epilogue
+    bool fits;
+} joined;
+
+static bool same_instruction(const instruction *a, const instruction *b) {
+    bool same = a->kind == b->kind && a->dtype == b->dtype && a->function == b->function;
+    for (int i = 0; same && i < a->argument_count; i++)
+        same = a->arguments[i] == b->arguments[i];
+    return same;
+}
+
+static int add_instruction(joined *j, instruction next) {
+    for (int i = 0; i < j->program->length; i++)
+        if (same_instruction(&j->program->code[i], &next)) return i;
+    j->fits &= j->program->length < PROGRAM_LENGTH;
+    return j->fits ? program_append(j->program, next) : 0;
+}
+
+// The joined program's value for what the consumer reads at `p`: a result, an input it has, or a new input.
+static int add_read(joined *j, const place *p) {
+    step *s = j->step;
+    for (int i = 0; i < s->output_count; i++)
+        if (places_equal(&s->outputs[i], p)) return j->program->results[i];
+    int input = 2 * j->skipped;
+    while (input < s->input_count && !places_equal(&s->inputs[input], p))
+        input++;
+    if (input == s->input_count) {
+        j->fits &= j->program->input_count < PROGRAM_INPUTS;
+        if (!j->fits) return 0;
+        s->inputs[s->input_count++] = *p;
+        j->program->input_count++;
+    }
+    return add_instruction(j, (instruction){INSTRUCTION_INPUT, (uint8_t)p->layout.dtype, (uint8_t)(input - j->skipped)});
+}
+
+static int reads_of(const step *s, int number) {
+    int reads = 0;
+    for (int i = 0; i < s->input_count; i++)
+        reads += s->inputs[i].value == number;
+    return reads;
+}
+
+// Appends the consumer's program, and drops the outputs that only it read.
+static void append_consumer(const graph *g, joined *j, step *consumer) {
+    const program *from = step_program(consumer);
+    uint8_t renamed[PROGRAM_LENGTH];
+    for (int i = 0; i < from->length; i++) {
+        instruction next = from->code[i];
+        for (int a = 0; a < next.argument_count; a++)
+            next.arguments[a] = renamed[next.arguments[a]];
+        renamed[i] = (uint8_t)(next.kind == INSTRUCTION_INPUT ? add_read(j, &consumer->inputs[next.function])
+                                                              : add_instruction(j, next));
+    }
+
+    step *s = j->step;
+    int count = 0;
+    for (int i = 0; i < s->output_count; i++) {
+        const value *v = value_at(g, &s->outputs[i]);
+        if (!v->outside && v->readers == reads_of(consumer, s->outputs[i].value)) continue;
+        j->program->results[count] = j->program->results[i];
+        s->outputs[count++] = s->outputs[i];
+    }
+    j->fits &= count + consumer->output_count <= PROGRAM_OUTPUTS;
+    for (int i = 0; j->fits && i < consumer->output_count; i++) {
+        j->program->results[count] = renamed[from->results[i]];
+        s->outputs[count++] = consumer->outputs[i];
+    }
+    s->output_count = j->program->output_count = (uint8_t)count;
+}
+
+// Whether running both steps point by point gives what running one after the other does.
+static bool meet_only_pointwise(const graph *g, const step *producer, const step *consumer) {
+    if (!layout_same_shape(&producer->outputs[0].layout, &consumer->outputs[0].layout)) return false;
+    for (const place *made = producer->outputs; made < producer->outputs + producer->output_count; made++) {
+        if (step_writes(g, consumer, made)) return false;
+        for (const place *p = consumer->inputs; p < consumer->inputs + consumer->input_count; p++)
+            if (places_may_overlap(g, p, made) && !places_equal(p, made)) return false;
+    }
+    for (const place *p = consumer->outputs; p < consumer->outputs + consumer->output_count; p++)
+        for (int i = 0; i < producer->input_count; i++) {
+            bool pointwise = !step_is_product(producer) || i >= 2;
+            const place *read = &producer->inputs[i];
+            if (places_may_overlap(g, p, read) && !(pointwise && places_equal(p, read))) return false;
+        }
+    return true;
+}
+
+// Whether `s` can move past the steps strictly between `first` and `last`.
+static bool can_cross(const graph *g, const step *s, int first, int last) {
+    for (int i = first + 1; i < last; i++) {
+        const step *other = g->steps.items[i];
+        for (const place *p = s->inputs; p < s->inputs + s->input_count; p++)
+            if (step_writes(g, other, p)) return false;
+        for (const place *p = s->outputs; p < s->outputs + s->output_count; p++)
+            if (step_writes(g, other, p) || step_reads(g, other, p)) return false;
+    }
+    return true;
+}
+
+static void count_reads(graph *g, const step *s, int change) {
+    for (const place *p = s->inputs; p < s->inputs + s->input_count; p++)
+        value_at(g, p)->readers += change;
+}
+
+// Joins two steps if it can, and returns where the result stands, or ABSENT. No step moves between the
+// forward and the backward pass: that would undo the choice of what to store.
+static int try_join(graph *g, int first, int last) {
+    step *producer = g->steps.items[first], *consumer = g->steps.items[last];
+    if (producer->backward != consumer->backward || !meet_only_pointwise(g, producer, consumer)) return ABSENT;
+    int position = can_cross(g, consumer, first, last) ? first : can_cross(g, producer, first, last) ? last : ABSENT;
+    step *s = position == ABSENT ? NULL : step_copy(g, producer);
+    if (!s) return ABSENT;
+
+    joined j = {s, step_program(s), step_is_product(s), true};
+    append_consumer(g, &j, consumer);
+    if (!j.fits) {
+        td_free(s);
+        return ABSENT;
+    }
+    s->op.in_place = step_is_product(s) ? ~3u : ~0u;
+    count_reads(g, producer, -1);
+    count_reads(g, consumer, -1);
+    count_reads(g, s, 1);
+    graph_remove(g, first);
+    graph_remove(g, last);
+    g->steps.items[position] = s;
+    return position;
+}
+
+// Joins the map at `position` with its nearest producer of this kind that will do. Looking further back
+// than REACH finds next to nothing, and would make a long capture's time grow as its square.
+static int join_producer(graph *g, int position, kernel_id kind) {
+    enum { REACH = 64 };
+    const step *consumer = g->steps.items[position];
+    for (int i = position - 1, seen = 0; i >= 0 && seen < REACH; i--) {
+        const step *s = g->steps.items[i];
+        seen += s != NULL;
+        bool feeds = false;
+        for (int input = 0; s && s->op.kernel == kind && input < consumer->input_count; input++)
+            feeds |= step_writes(g, s, &consumer->inputs[input]);
+        int result = feeds ? try_join(g, i, position) : ABSENT;
+        if (result != ABSENT) return result;
+    }
+    return ABSENT;
+}
+
+// Maps join first: once a step is a product, nothing more can be put in front of its epilogue.
+void graph_fuse(graph *g) {
+    graph_survey(g);
+    for (int i = 0; i < (int)g->steps.count && !failed(g->failure); i++) {
+        if (g->steps.items[i]->op.kernel != KERNEL_MAP) continue;
+        int position = i;
+        for (int next; (next = join_producer(g, position, KERNEL_MAP)) != ABSENT;)
+            position = next;
+        join_producer(g, position, KERNEL_PRODUCT);
+    }
+}
