@@ -42,7 +42,7 @@ const char *td_token_bytes(const td_tokenizer *tokenizer, int32_t id, size_t *le
 // Whether a token marks something, as the end token does, and is not text.
 bool td_token_is_special(const td_tokenizer *tokenizer, int32_t id);
 
-// The text of `count` ids, with U+FFFD for each run of bytes that is no UTF-8 character. It ends in a NUL
+// The text of `count` ids, with U+FFFD for each stray byte or unfinished character. It ends in a NUL
 // and is yours to td_free. `length`, which may be NULL, receives its length.
 char *td_detokenize(td_context *c, const td_tokenizer *tokenizer, const int32_t *ids, size_t count,
                     size_t *length);

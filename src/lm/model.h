@@ -1,0 +1,52 @@
+// The inside of a model.
+#pragma once
+
+#include "nn/layer.h"
+#include "treadle/generate.h"
+
+// The state of a model's network.
+typedef struct decoder {
+    td_layer *tokens, *positions, *blocks, *norm;
+    td_tensor *output; // [vocabulary, width]
+} decoder;
+
+// A file of the folder that the model came from, which is saved again as it was.
+typedef struct companion {
+    const char *name;
+    char *bytes;
+    size_t size;
+} companion;
+
+struct td_model {
+    td_model_config config;
+    td_layer *network;
+
+    td_tokenizer *tokenizer;
+    failure no_tokenizer; // the reason, if there is none
+    LIST(companion) companions;
+
+    td_sampling sampling;
+    LIST(int32_t) end_ids;
+    int32_t start_id, padding_id; // -1: none
+};
+
+// td_model_config_resolve, whose errors begin with `op`.
+bool config_resolve(td_context *c, const char *op, td_model_config *config);
+
+// A model with no layers, tokenizer or special ids yet.
+td_model *model_begin(td_context *c);
+
+// The decoder's layers, as a network that is yours to destroy. It may be partly made after a failure.
+td_layer *decoder_create(td_context *c, const td_model_config *resolved, td_network_options options);
+
+// Returns the model, or destroys it after a failure.
+td_model *model_if_whole(td_context *c, td_model *model);
+
+bool check_model(td_context *c, const char *op, const td_model *model);
+
+// hidden [..., width] -> [..., vocabulary]
+td_tensor *model_project(td_context *c, const td_model *model, td_tensor *hidden, td_precision precision);
+
+// td_model_loss from hidden [tokens, width].
+td_tensor *model_score(td_context *c, const td_model *model, td_tensor *hidden, td_tensor *targets,
+                       td_precision precision, td_model_loss_options options);

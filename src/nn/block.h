@@ -1,0 +1,24 @@
+// Transformer blocks, and what tells the families' blocks apart.
+#pragma once
+
+#include "nn/cache.h"
+
+enum { FAMILY_COUNT = TD_DEEPSEEK + 1 };
+
+typedef struct block_style {
+    const char *name;
+    td_layer *(*norm_layer)(td_context *c, td_layer *parent, const char *name, td_norm_options options);
+    bool rotary;  // otherwise the model learns its positions
+    bool grouped; // the key-value heads and the head width are free
+    bool latent;
+    bool gated;
+    bool biased; // every linear layer has a bias
+    bool joined; // one linear layer makes queries, keys and values
+} block_style;
+
+extern const block_style block_styles[FAMILY_COUNT];
+
+// Checks the options, and fills in their defaults but for the deviations. Errors begin with `op`.
+bool block_resolve(td_context *c, const char *op, td_block_options *options);
+
+cache_shape block_cache_shape(const td_block_options *resolved);
