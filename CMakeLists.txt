@@ -26,7 +26,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET json-c libxxhash sleef)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET json-c libutf8proc libxxhash sleef)
 
 include(cmake/library.cmake)
 foreach(folder cli bench examples)

@@ -1,4 +1,4 @@
-// Numbers as text, whatever the host's locale.
+// Text: numbers whatever the host's locale, and checking UTF-8.
 #pragma once
 
 #include <stdarg.h>
@@ -14,3 +14,6 @@ typedef struct number_text {
 } number_text;
 
 number_text number_text_of(double value);
+
+// How many of the first `size` bytes are whole, valid UTF-8 characters.
+size_t utf8_valid_length(const char *text, size_t size);
