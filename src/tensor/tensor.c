@@ -56,6 +56,13 @@ void storage_release(td_context *c, storage *s) {
     give_spare(&c->spare_storages, s);
 }
 
+void storage_release_alone(storage *s) {
+    if (!was_last(&s->references)) return;
+    if (s->release) s->release(s->owner);
+    if (s->buffer != s->small && !s->wrapped) td_free(s->buffer);
+    td_free(s);
+}
+
 void origin_release(td_context *c, origin *o) {
     if (!was_last(&o->references)) return;
     o->next_dying = c->dying;

@@ -83,6 +83,9 @@ static inline storage *storage_retain(storage *s) {
 void storage_release(td_context *c, storage *s);
 void origin_release(td_context *c, origin *o);
 
+// storage_release where there is no context, for a settled storage in host memory.
+void storage_release_alone(storage *s);
+
 // Each check returns whether the op may go on, and otherwise leaves an error that begins with `op`.
 
 // The context is fine, and `x`, the argument called `name`, is a tensor and not encoded.
