@@ -35,6 +35,10 @@ td_tensor *td_load_npy(td_context *c, const char *path);
 // NumPy has no bf16, so that is saved as f32, which holds it exactly.
 void td_save_npy(td_context *c, const char *path, td_tensor *x);
 
+// The config.json of a model's folder, of any family, as one line of JSON. Yours to td_free. It is NULL, with
+// no error, if there is no such file.
+char *td_load_config(td_context *c, const char *folder);
+
 // An open file whose header has been read and checked, for listing it and reading one tensor at a time.
 // It belongs to no context, and several threads may read from it.
 typedef struct td_tensor_file td_tensor_file;

@@ -6,6 +6,7 @@
 #include "treadle/context.h"
 #include "treadle/create.h"
 #include "treadle/dataset.h"
+#include "treadle/dlpack.h"
 #include "treadle/element.h"
 #include "treadle/evaluate.h"
 #include "treadle/format.h"

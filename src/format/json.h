@@ -45,6 +45,16 @@ static inline bool json_is(json j, json_type type) {
 // Whether it is present and of that type; otherwise an error.
 bool json_expect(json j, json_type type);
 
+static inline const struct lh_entry *json_first_entry(json object) {
+    return json_expect(object, json_type_object) ? lh_table_head(json_object_get_object(object.value)) : NULL;
+}
+
+// Loops over the keys of an object that must be there, in order, until `f` fails. `break` acts as `continue`.
+#define JSON_EACH_KEY(object, key)                                                                           \
+    for (const struct lh_entry *key##_entry = json_first_entry(object); key##_entry && !failed((object).f);  \
+         key##_entry = lh_entry_next(key##_entry))                                                           \
+        for (const char *key = lh_entry_k(key##_entry); key; key = NULL)
+
 // A value that must be there. Otherwise these fail, and return 0, false or "".
 int64_t json_integer(json j, int64_t least, int64_t most); // 3.0 counts as 3
 double json_number(json j);

@@ -1,0 +1,44 @@
+// The inside of an open tensor file, which each format's reader fills from its header.
+#pragma once
+
+#include "base/table.h"
+#include "format/transfer.h"
+#include "treadle/format.h"
+
+typedef struct stored_tensor {
+    td_tensor_entry entry; // first, so that a pointer to it leads here
+    stored_values values;
+} stored_tensor;
+
+struct td_tensor_file {
+    char *path;
+    const char *format;
+    LIST(input *) inputs;
+    LIST(stored_tensor) tensors;
+    table by_name;
+    LIST(td_metadata) metadata;
+};
+
+// Opens one of the files that hold the tensors, and keeps it open with `file`.
+input *tensor_file_add_input(failure *f, td_tensor_file *file, const char *path);
+
+// Adds a tensor under a copy of its name, which is new to the file. The dtype's name and the path are filled
+// in.
+bool tensor_file_add(failure *f, td_tensor_file *file, stored_tensor tensor);
+
+// Adds a copy of both texts.
+bool tensor_file_add_metadata(failure *f, td_tensor_file *file, const char *key, const char *value);
+
+// The bits that a tensor of this shape takes, or -1 if no tensor could be so large.
+int64_t stored_bits(td_shape shape, int64_t element_bits);
+
+// The file has at least the `bytes` that its header speaks of.
+bool check_file_holds(failure *f, const input *in, int64_t bytes);
+
+// The readers.
+bool safetensors_read_header(failure *f, td_tensor_file *file, const input *in);
+bool safetensors_read_index(failure *f, td_tensor_file *file, const char *index_path);
+bool npy_read_header(failure *f, td_tensor_file *file, const input *in);
+
+#define NPY_MAGIC "\x93NUMPY"
+#define NPY_ARRAY_NAME "array"

@@ -1,0 +1,128 @@
+// Values go straight between the file and the tensor where both hold the same bytes. Otherwise they pass
+// through one small buffer, and the copy kernel converts and arranges them.
+#include "format/transfer.h"
+
+#include "base/numbers.h"
+#include "graph/op.h"
+
+// A piece stays in cache between the copy and the system call, and a cancellation is seen between pieces.
+enum { PIECE_BYTES = 1 << 20 };
+
+// Cuts a view into smaller ones that follow each other in row-major order: runs along one axis, with the
+// axes after it whole.
+typedef struct pieces {
+    layout whole;
+    int axis;
+    int64_t run;         // the most indices along `axis` that a piece takes
+    int64_t inner;       // the elements of one such index
+    int64_t done, count; // elements
+} pieces;
+
+static pieces cut(const layout *l, td_dtype dtype) {
+    pieces p = {.whole = *l, .inner = 1, .count = layout_count(l)};
+    if (layout_is_contiguous(l)) {
+        p.whole = layout_dense(l->dtype, 1, &p.count);
+        p.whole.offset = l->offset;
+    }
+    int64_t most = PIECE_BYTES / dtype_size(dtype);
+    for (p.axis = p.whole.rank - 1; p.axis > 0 && p.inner * p.whole.sizes[p.axis] <= most; p.axis--)
+        p.inner *= p.whole.sizes[p.axis];
+    p.run = smaller(most / p.inner, p.whole.sizes[p.axis]);
+    return p;
+}
+
+static bool next_piece(pieces *p, layout *piece) {
+    if (p->done == p->count) return false;
+    *piece = p->whole;
+    int64_t rest = p->done / p->inner;
+    for (int axis = p->axis; axis >= 0; axis--) {
+        int64_t index = rest % p->whole.sizes[axis];
+        rest /= p->whole.sizes[axis];
+        piece->offset += index * piece->strides[axis];
+        piece->sizes[axis] = axis == p->axis ? smaller(p->run, piece->sizes[axis] - index) : 1;
+    }
+    p->done += layout_count(piece);
+    return true;
+}
+
+typedef enum direction { TO_TENSOR, TO_BUFFER } direction;
+
+static void copy_piece(td_context *c, td_tensor *x, const layout *piece, td_tensor *buffer, direction way) {
+    td_scope scope = td_scope_begin(c);
+    layout dense = layout_dense(buffer->layout.dtype, piece->rank, piece->sizes);
+    td_tensor *part = tensor_view(c, x, piece), *packed = tensor_view(c, buffer, &dense);
+    op_copy(c, way == TO_TENSOR ? part : packed, way == TO_TENSOR ? packed : part);
+    td_scope_end(c, scope);
+}
+
+// NULL if the tensor's own bytes are the file's.
+static td_tensor *buffer_for(td_context *c, const layout *l, const pieces *p, td_dtype dtype) {
+    if (l->dtype == dtype && layout_is_contiguous(l)) return NULL;
+    return tensor_new(c, dtype, 1, (int64_t[]){p->run * p->inner});
+}
+
+static char *address_of(const td_tensor *x, const layout *piece, const td_tensor *buffer) {
+    if (buffer) return buffer->storage->buffer;
+    return (char *)x->storage->buffer + piece->offset * dtype_size(piece->dtype);
+}
+
+bool check_file_call(td_context *c, const char *call, const char *path) {
+    if (!context_ok(c)) return false;
+    if (!path) return refuse(c, "%s: path is NULL", call);
+    return !c->capture ||
+           fail(&c->failure, TD_ERROR_STATE, "%s: %s cannot be read or written under capture", call, path);
+}
+
+// Turns a file's bytes into this machine's values.
+static void make_native(char *bytes, int64_t count, stored_values from) {
+    int64_t size = dtype_size(from.dtype);
+    for (int64_t i = 0; from.dtype == TD_BOOL && i < count; i++)
+        bytes[i] = (char)(bytes[i] != 0);
+    for (char *element = bytes; from.big_endian && element < bytes + count * size; element += size)
+        for (int64_t low = 0, high = size - 1; low < high; low++, high--) {
+            char kept = element[low];
+            element[low] = element[high];
+            element[high] = kept;
+        }
+}
+
+static layout reversed_axes(const layout *l) {
+    layout reversed = *l;
+    for (int axis = 0; axis < l->rank; axis++) {
+        reversed.sizes[axis] = l->sizes[l->rank - 1 - axis];
+        reversed.strides[axis] = l->strides[l->rank - 1 - axis];
+    }
+    return reversed;
+}
+
+bool transfer_in(td_context *c, td_tensor *out, stored_values from) {
+    if (!td_data(c, out)) return false;
+    td_scope scope = td_scope_begin(c);
+    layout l = from.column_major ? reversed_axes(&out->layout) : out->layout, piece;
+    pieces p = cut(&l, from.dtype);
+    td_tensor *buffer = buffer_for(c, &l, &p, from.dtype);
+    while (context_may_run(c) && next_piece(&p, &piece)) {
+        int64_t count = layout_count(&piece), bytes = count * dtype_size(from.dtype);
+        char *values = address_of(out, &piece, buffer);
+        input_read_at(&c->failure, from.in, from.offset, values, (size_t)bytes);
+        make_native(values, count, from);
+        if (buffer) copy_piece(c, out, &piece, buffer, TO_TENSOR);
+        from.offset += bytes;
+    }
+    td_scope_end(c, scope);
+    return context_ok(c);
+}
+
+bool transfer_out(td_context *c, output *out, td_tensor *x, td_dtype dtype) {
+    if (!td_const_data(c, x)) return false;
+    td_scope scope = td_scope_begin(c);
+    pieces p = cut(&x->layout, dtype);
+    td_tensor *buffer = buffer_for(c, &x->layout, &p, dtype);
+    for (layout piece; context_may_run(c) && next_piece(&p, &piece);) {
+        if (buffer) copy_piece(c, x, &piece, buffer, TO_BUFFER);
+        output_write(&c->failure, out, address_of(x, &piece, buffer),
+                     (size_t)(layout_count(&piece) * dtype_size(dtype)));
+    }
+    td_scope_end(c, scope);
+    return context_ok(c);
+}
