@@ -14,7 +14,13 @@ class Treadle:
 
     def __call__(self, *arguments, status=0, **options):
         """Runs the command, checks its exit status (None: any) and returns the finished process."""
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8", "timeout": 300, **options}
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "encoding": "utf-8",
+            "timeout": 300,
+            **options,
+        }
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         result = subprocess.run([self.path, *map(str, arguments)], check=False, **options)

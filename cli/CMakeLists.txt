@@ -1,0 +1,8 @@
+# The command, build/treadle. It sees only the library's public headers.
+pkg_check_modules(COMMAND_LIBRARIES REQUIRED IMPORTED_TARGET json-c libutf8proc popt)
+
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS *.c)
+add_executable(treadle_command ${command_sources})
+target_link_libraries(treadle_command PRIVATE treadle PkgConfig::COMMAND_LIBRARIES m)
+set_target_properties(treadle_command PROPERTIES OUTPUT_NAME treadle
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
