@@ -20,6 +20,7 @@ typedef struct event {
 } event;
 
 typedef struct member {
+    _Alignas(CACHE_LINE) _Atomic int64_t taken[2]; // from its share of tasks, by phase
     pool *pool;
     pthread_t thread;
 } member;
@@ -73,6 +74,9 @@ void team_barrier(team *t) {
     t->claimed = 0;
     if (t->count == 1) return;
     pool *p = t->pool;
+    t->emptied = 0;
+    t->phase ^= 1;
+    atomic_store_explicit(&p->members[t->index].taken[t->phase], 0, memory_order_relaxed);
     uint32_t seen = atomic_load(&p->barrier_passed.count);
     if (atomic_fetch_add(&p->arrived, 1) + 1 < t->count) {
         event_wait(&p->barrier_passed, seen);
@@ -88,11 +92,25 @@ int64_t team_claim(team *t) {
     return atomic_fetch_add_explicit(&t->pool->next_task, 1, memory_order_relaxed);
 }
 
-share team_share(const team *t, int64_t total, int64_t unit) {
-    if (t->count == 1) return (share){0, total};
+share even_share(int64_t total, int64_t unit, int64_t index, int64_t count) {
+    if (count == 1) return (share){0, total};
     int64_t units = divide_up(total, unit);
-    return (share){smaller(total, units * t->index / t->count * unit),
-                   smaller(total, units * (t->index + 1) / t->count * unit)};
+    return (share){smaller(total, units * index / count * unit), smaller(total, units * (index + 1) / count * unit)};
+}
+
+share team_share(const team *t, int64_t total, int64_t unit) {
+    return even_share(total, unit, t->index, t->count);
+}
+
+int64_t team_next(team *t, int64_t total) {
+    if (t->count == 1) return t->claimed < total ? t->claimed++ : -1;
+    for (; t->emptied < t->count; t->emptied++) {
+        int owner = (t->index + t->emptied) % t->count;
+        share s = even_share(total, 1, owner, t->count);
+        int64_t task = s.first + atomic_fetch_add_explicit(&t->pool->members[owner].taken[t->phase], 1, memory_order_relaxed);
+        if (task < s.end) return task;
+    }
+    return -1;
 }
 
 void team_await(const _Atomic int32_t *turn, int32_t value) {
@@ -143,6 +161,8 @@ void pool_run(pool *p, void (*job)(team *t, void *argument), void *argument) {
     if (p->process != getpid()) start_threads(p);
     p->job = job;
     p->argument = argument;
+    for (int i = 0; i < p->running; i++)
+        atomic_store_explicit(&p->members[i].taken[0], 0, memory_order_relaxed);
     event_signal(&p->job_posted);
     take_part(p, 0);
 }

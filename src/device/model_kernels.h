@@ -5,23 +5,26 @@
 
 #include "expr/program.h"
 
-#define MODEL_KERNELS(X) X(MAP, map)
+#define MODEL_KERNELS(X) \
+    X(MAP, map) X(PRODUCT, product) X(ENCODE, encode) X(DECODE_ROWS, decode_rows) X(NORM, norm) \
+    X(NORM_GRADIENT, norm_gradient) X(ROTARY, rotary) X(ATTENTION, attention) X(ATTENTION_GRADIENT, attention_gradient) \
+    X(CROSS_ENTROPY, cross_entropy) X(SQUARES, squares) X(UPDATE, update)
 
 // MAP: the program's inputs -> its outputs. The options are a `program`.
 // All outputs have one shape, which the inputs broadcast to; any strides. At each point every input is read
 // before any output is written, so an output may be the very view that an input is.
 
 // PRODUCT: a [..., m, k], b [..., k, n], the epilogue's inputs but its first -> the epilogue's outputs.
-// The epilogue runs as MAP does, on [..., m, n], and its input 0 is a x b. That is f32 when a and b are f32
-// or bf16, and otherwise their own dtype, f64 or i64. Leading axes broadcast; any strides. `b` may be the
-// transpose of an encoded matrix.
+// The epilogue runs as MAP does, on [..., m, n], and its input 0 is a x b. That is f32 when a and b are f32*,
+// and otherwise their own dtype, f64 or i64. Leading axes broadcast. In a and b one of the last two
+// axes has stride 1 or size 1; the rest have any strides. `b` may be the transpose of an encoded matrix.
 typedef struct product_options {
     uint8_t precision;
     bool symmetric;
     program epilogue;
 } product_options;
 
-// ENCODE: matrix [rows, columns], any strides -> the same, encoded.
+// ENCODE: matrix [rows, columns], strided as a product's operand -> the same, encoded.
 
 // DECODE_ROWS: encoded [rows, columns], ids? [count] -> those rows [count, columns], or all of them.
 

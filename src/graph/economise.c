@@ -5,11 +5,11 @@
 // Per value: whether some operand stands in the way of bf16.
 static void mark_wide(const step *s, bool *wide) {
     const program *p = step_program((step *)s);
-    bool can_write = p ? p->length < PROGRAM_LENGTH - PROGRAM_OUTPUTS : s->op.writes_bf16;
+    unsigned can_write = p && p->length < PROGRAM_LENGTH - PROGRAM_OUTPUTS ? ~0u : s->op.writes_bf16;
     for (int i = 0; i < s->input_count; i++)
         if (s->inputs[i].value != ABSENT && !(s->op.rounds_inputs >> i & 1)) wide[s->inputs[i].value] = true;
     for (const place *out = s->outputs; out < s->outputs + s->output_count; out++)
-        if (out->value != ABSENT && (!can_write || out->layout.dtype != TD_F32)) wide[out->value] = true;
+        if (out->value != ABSENT && (!(can_write >> (out - s->outputs) & 1) || out->layout.dtype != TD_F32)) wide[out->value] = true;
 }
 
 static void narrow_operands(step *s, const bool *wide) {

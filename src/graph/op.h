@@ -24,7 +24,7 @@ typedef struct op {
 
     // Where a device's mixed products round to bf16, a plan stores a value in bf16 if that changes no result.
     unsigned rounds_inputs; // bit i: the kernel rounds input i so, and also takes it as bf16
-    bool writes_bf16;       // whether the kernel can write its f32 outputs as bf16
+    unsigned writes_bf16;   // bit i: it can write output i as bf16
 } op;
 
 // The map kernel without a gradient. Its options are a `program`.

@@ -56,6 +56,11 @@ static void buffer_release(device *d, void *buffer, size_t bytes) {
     td_free(buffer);
 }
 
+static size_t encoded_bytes(const device *d, encoding e, int64_t rows, int64_t columns) {
+    (void)d, (void)e;
+    return (size_t)(round_up(rows, WIDEST_TILE) * round_up(columns, WIDEST_TILE)) * sizeof(float);
+}
+
 static bool scratch_reserve(failure *f, scratch *s, int64_t bytes) {
     if (bytes <= s->bytes) return true;
     char *memory = allocate(f, (size_t)bytes);
@@ -142,6 +147,7 @@ device *device_open(failure *f, const char *name, int threads, const char *isa) 
         .destroy = destroy,
         .allocate = buffer_allocate,
         .release = buffer_release,
+        .encoded_bytes = encoded_bytes,
         .prepare = prepare,
         .scratch_bytes = scratch_bytes,
         .run = run,

@@ -13,6 +13,9 @@
 #define ISA_EXPANDED(name, isa) ISA_JOINED(name, isa)
 #define ISA_JOINED(name, isa) name##_##isa
 
+// Every tiling's count of tile columns, and the unit that it pads the depth to, divide this.
+enum { WIDEST_TILE = 32 };
+
 typedef struct cpu cpu;
 
 typedef struct worker {
@@ -37,7 +40,7 @@ typedef struct cpu_kernel {
 struct cpu {
     device device;
     const cpu_kernel *const *kernels; // by kernel_id
-    const struct tiling *f32, *mixed; // the arithmetic of products at each precision
+    const struct tiling *mixed; // the arithmetic of mixed products; NULL where nothing beats f32
     int64_t cache_size;               // bytes of one core's second-level cache
     _Atomic bool faulted;
     char fault[200];

@@ -10,16 +10,21 @@ typedef struct isa {
     const char *name;
     bool (*present)(void);
     const cpu_kernel *const *kernels;
+    const struct tiling *mixed;
 } isa;
 
 extern const cpu_kernel *const kernels_generic[],
     *const kernels_wide[], *const kernels_neon[], *const kernels_avx2[], *const kernels_avx512[];
+
+extern const struct tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni, bf16_tiling;
 
 static bool always(void) {
     return true;
 }
 
 #ifdef __x86_64__
+#include <cpuid.h>
+
 static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
@@ -28,13 +33,32 @@ static bool has_avx512(void) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
+
+static bool has_avx512_vnni(void) {
+    return has_avx512() && __builtin_cpu_supports("avx512vnni");
+}
+
+// These features are newer than what some compilers' __builtin_cpu_supports knows.
+static bool has_avx2_vnni(void) {
+    unsigned a, b, c, d;
+    return has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
+}
+
+static bool has_amx(void) {
+    unsigned a, b, c, d, tile_and_bf16 = 1u << 24 | 1u << 22;
+    return has_avx512() && __builtin_cpu_supports("avx512bf16") && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
+           (d & tile_and_bf16) == tile_and_bf16 && system_allow_amx();
+}
 #endif
 
-// Best first.
+// Best first. Without VNNI, AVX-512 multiplies 16-bit integers no faster than floats.
 static const isa all[] = {
 #if defined(__x86_64__)
+    {"avx512-amx", has_amx, kernels_avx512, &bf16_tiling},
+    {"avx512-vnni", has_avx512_vnni, kernels_avx512, &int16_tiling_avx512_vnni},
     {"avx512", has_avx512, kernels_avx512},
-    {"avx2", has_avx2, kernels_avx2},
+    {"avx2-vnni", has_avx2_vnni, kernels_avx2, &int16_tiling_avx2_vnni},
+    {"avx2", has_avx2, kernels_avx2, &int16_tiling_avx2},
 #elif defined(__aarch64__)
     {"neon", always, kernels_neon},
 #endif
@@ -49,6 +73,10 @@ bool isa_choose(failure *f, cpu *machine, const char *name) {
         if ((name && strcmp(name, i->name) != 0) || !i->present()) continue;
         machine->device.isa = i->name;
         machine->kernels = i->kernels;
+        machine->mixed = i->mixed;
+#ifdef __x86_64__
+        machine->device.rounds_to_bf16 = i->mixed == &bf16_tiling;
+#endif
         return true;
     }
     char usable[200] = "";

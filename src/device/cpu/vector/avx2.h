@@ -7,6 +7,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE dvec dvec_fma(dvec a, dvec b, dvec c) {
+    return _mm256_fmadd_pd(a, b, c);
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return _mm256_max_ps(a, b);
 }

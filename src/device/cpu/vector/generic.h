@@ -9,6 +9,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }
 
+INLINE dvec dvec_fma(dvec a, dvec b, dvec c) {
+    return a * b + c;
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return vec_select(a > b, a, b);
 }

@@ -7,6 +7,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return vfmaq_f32(c, a, b);
 }
 
+INLINE dvec dvec_fma(dvec a, dvec b, dvec c) {
+    return vfmaq_f64(c, a, b);
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return vmaxq_f32(a, b);
 }

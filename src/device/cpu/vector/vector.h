@@ -1,8 +1,8 @@
 // The vectors that kernels are written on. C's operators work on them lane by lane, and a comparison
 // gives an ivec of 0 or -1. What operators cannot say comes from one small header for each instruction set:
 //
-//   vec_fma(a, b, c)                a * b + c, rounded once where the instruction set can
-//   vec_max(a, b), vec_min(a, b)    for numbers; either operand may come back if one is NaN
+//   vec_fma(a, b, c)                a * b + c, rounded once where the instruction set can; dvec_fma too
+//   vec_max(a, b), vec_min(a, b)    NaN if b is; if only a is, either may come back
 //   vec_sqrt(x)
 //   vec_nearest(x)                  the nearest integers, ties to even, for |x| < 2^31
 //   vec_load_first(p, n)            n lanes, 0 <= n <= LANES, and zeros; touches only those
@@ -32,9 +32,16 @@
 #define VECTOR_HEADER "device/cpu/vector/neon.h"
 #endif
 
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+#define VECTOR_REGISTERS 32
+#else
+#define VECTOR_REGISTERS 16
+#endif
+
 #define LANES ((int64_t)VECTOR_BYTES / 4)
 
 typedef float vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef double dvec __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t ivec __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t uvec __attribute__((vector_size(VECTOR_BYTES)));
 

@@ -1,0 +1,99 @@
+// The output projection with its cross-entropy, a block of tokens at a time. The gradients are formed in
+// the same pass, while the block's logits exist, so that nothing is computed twice.
+#include <math.h>
+
+#include "device/cpu/kernels/product.h"
+#include "device/cpu/kernels/rows.h"
+
+enum { X, WEIGHT, TARGETS, TOKEN_WEIGHTS };
+enum { LOSSES, DX, DWEIGHT };
+enum { LOGITS_BYTES = 64 << 20, MOST_TOKENS = 1024, ROWS_A_TASK = 8 };
+
+// The length of a row of logits: never a large power of two, which would crowd the cache's sets.
+static int64_t row_stride(const launch *l) {
+    return round_up(l->inputs[WEIGHT].layout->sizes[0], 64) + 16;
+}
+
+static int64_t block_tokens(const launch *l) {
+    int64_t most = clamped(round_down(LOGITS_BYTES / 4 / row_stride(l), WIDEST_TILE), WIDEST_TILE, MOST_TOKENS);
+    int64_t tokens = larger(l->inputs[X].layout->sizes[0], 1);
+    return round_up(divide_up(tokens, divide_up(tokens, most)), WIDEST_TILE);
+}
+
+// Turns a row of logits into exp(logit - largest), and returns the loss. `total` receives their sum.
+static float exponentiate(float *row, int64_t vocabulary, int32_t target, float *total) {
+    for (int64_t i = vocabulary; i % (4 * LANES) != 0; i++)
+        row[i] = -INFINITY;
+    vec largest[4] = {vec_load(row), vec_load(row), vec_load(row), vec_load(row)}, sum[4] = {{0}};
+    for (int64_t i = 0; i < vocabulary; i += 4 * LANES)
+        UNROLLED for (int j = 0; j < 4; j++) largest[j] = vec_max(largest[j], vec_load(row + i + j * LANES));
+    float top = vec_largest(vec_max(vec_max(largest[0], largest[1]), vec_max(largest[2], largest[3])));
+    float below_top = top - row[target];
+    for (int64_t i = 0; i < vocabulary; i += 4 * LANES)
+        UNROLLED for (int j = 0; j < 4; j++) {
+            vec e = softmax_exp2((vec_load(row + i + j * LANES) - top) * LOG2_E);
+            vec_store(row + i + j * LANES, e);
+            sum[j] += e;
+        }
+    *total = vec_sum((sum[0] + sum[1]) + (sum[2] + sum[3]));
+    return below_top + logf(*total);
+}
+
+// Leaves one token's loss, and replaces its logits by their gradient in `dtype`, if that is wanted.
+static void score_token(worker *w, const launch *l, int64_t token, float *row, bool wants_gradient, td_dtype dtype) {
+    int64_t vocabulary = l->inputs[WEIGHT].layout->sizes[0];
+    int32_t target = ((const int32_t *)operand_data(&l->inputs[TARGETS]))[token];
+    float *loss = (float *)operand_data(&l->outputs[LOSSES]) + token, total;
+    if (target >= vocabulary)
+        cpu_fault(w, "linear_cross_entropy: target %d is outside a vocabulary of %lld", target, (long long)vocabulary);
+    if (target < 0 || target >= vocabulary) {
+        *loss = 0;
+        memset(row, 0, (size_t)vocabulary * sizeof(float));
+        return;
+    }
+    *loss = exponentiate(row, vocabulary, target, &total);
+    if (!wants_gradient) return;
+
+    float factor = ((const float *)operand_data(&l->inputs[TOKEN_WEIGHTS]))[token] / total;
+    row[target] -= total;
+    for (int64_t i = 0; i < vocabulary; i += LANES)
+        row_store(row, dtype, i, vec_load(row + i) * factor, LANES);
+}
+
+static void cross_entropy_run(worker *w, const launch *l) {
+    td_precision precision = *(const td_precision *)l->options;
+    int64_t tokens = l->inputs[X].layout->sizes[0], width = l->inputs[X].layout->sizes[1];
+    int64_t vocabulary = l->inputs[WEIGHT].layout->sizes[0], block = block_tokens(l), first = 0;
+    matrix weight = operand_matrix(&l->inputs[WEIGHT]), dx = operand_matrix(&l->outputs[DX]);
+    matrix dweight = operand_matrix(&l->outputs[DWEIGHT]), logits = float_rows((float *)w->shared, row_stride(l));
+    matrix dlogits = float_tiling(w->cpu, precision)->takes_bf16 ? (matrix){logits.data, 2 * logits.row_stride, 1, TD_BF16} : logits;
+    do {
+        int64_t count = smaller(block, tokens - first);
+        matrix x = matrix_at(operand_matrix(&l->inputs[X]), first, 0);
+        if (first > 0) team_barrier(w->team);
+        multiply_matrices(w, &(plain_product){logits, x, weight, l->inputs[WEIGHT].encoding, count, vocabulary, width, precision});
+        team_barrier(w->team);
+
+        for (int64_t task; (task = team_next(w->team, divide_up(count, ROWS_A_TASK))) >= 0;)
+            for (int64_t row = task * ROWS_A_TASK; row < smaller(count, (task + 1) * ROWS_A_TASK); row++)
+                score_token(w, l, first + row, matrix_row(logits, row), dx.data || dweight.data, dlogits.dtype);
+        team_barrier(w->team);
+
+        if (dx.data)
+            multiply_matrices(w, &(plain_product){matrix_at(dx, first, 0), dlogits, matrix_transposed(weight), ENCODING_PLAIN,
+                                                  count, width, vocabulary, precision});
+        team_barrier(w->team);
+        if (dweight.data)
+            multiply_matrices(w, &(plain_product){dweight, matrix_transposed(dlogits), matrix_transposed(x), ENCODING_PLAIN,
+                                                  vocabulary, width, count, precision, .accumulate = first > 0});
+    } while ((first += block) < tokens);
+}
+
+static kernel_needs cross_entropy_needs(const cpu *machine, const launch *l) {
+    int products = 1 + (l->outputs[DX].layout != NULL) + (l->outputs[DWEIGHT].layout != NULL);
+    double flops = 2 * (double)layout_count(l->inputs[X].layout) * (double)l->inputs[WEIGHT].layout->sizes[0];
+    return (kernel_needs){block_tokens(l) * row_stride(l) * (int64_t)sizeof(float), product_scratch(machine),
+                          products * flops, launch_bytes(l)};
+}
+
+const cpu_kernel ISA(cross_entropy_kernel) = {cross_entropy_needs, cross_entropy_run, .flushes_denormals = true};

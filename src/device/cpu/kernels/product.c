@@ -1,0 +1,296 @@
+// The one loop nest of matrix products.
+//
+// A thread holds a chunk of one operand, packed, in its own cache, and streams strips of the other past it,
+// packing each just before use. Threads share nothing but the tasks, so there is no barrier. When the depth
+// is too great for a useful chunk to fit, it is cut into slabs, and a task keeps its sums between them.
+// Each sum is formed a depth block at a time, in order, so no choice made here changes a bit of the result.
+#include "device/cpu/kernels/product.h"
+
+#include <math.h>
+
+#include "device/cpu/kernels/interpreter.h"
+#include "device/cpu/vector/vector.h"
+
+enum {
+    FEWEST_HELD = 256, // lines in a chunk, below which packing the strips again costs more than slabs do
+    MOST_HELD = 2048,
+    SLAB_LINES = 512,  // about the most lines, of either side, whose sums a task keeps between slabs
+    MOST_STRIP = 96,   // lines
+    SLAB_BYTES = 8192, // the most of one packed line
+    STRIP_BYTES = MOST_STRIP * SLAB_BYTES * 9 / 8,
+    SUMS_BYTES = (SLAB_LINES + MOST_STRIP) * (SLAB_LINES + MOST_STRIP) * 8,
+};
+
+// The matrices of one product of a batch. The factors are [lines, depth].
+typedef struct operands {
+    matrix factors[2], inputs[PROGRAM_INPUTS], outputs[PROGRAM_OUTPUTS];
+} operands;
+
+typedef struct nest {
+    const tiling *tiling;
+    const program *epilogue;
+    int64_t lines[2], depth;
+    bool symmetric, right_encoded;
+    bool accumulate; // whether the sums start from the output, which the epilogue only copies them to
+
+    side held, streamed;
+    int64_t chunk, strip, slab; // lines held, lines packed at a time, depth packed at a time
+    int64_t chunks, runs;       // a task is one chunk against one run of strips
+    int64_t unit;               // runs are cut at multiples of this many lines
+} nest;
+
+// One worker's state.
+typedef struct progress {
+    const nest *nest;
+    operands at;
+    char *packed[2], *sums, *interpreter;
+    const void *held_source; // what is packed on the held side: from which matrix, line and depth
+    int64_t held_first, held_at;
+    lookahead ahead;
+} progress;
+
+static int64_t held_bytes(const cpu *machine) {
+    return larger(machine->cache_size / 2, 384 << 10);
+}
+
+int64_t product_scratch(const cpu *machine) {
+    return larger(held_bytes(machine), 1 << 20) * 9 / 8 + STRIP_BYTES + SUMS_BYTES + INTERPRETER_SCRATCH;
+}
+
+// The size of the equal parts, in whole units and of at most about `most`, that `total` is cut into.
+static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
+    return round_up(divide_up(total, divide_up(total, larger(round_down(most, unit), unit))), unit);
+}
+
+static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
+    const tiling *t = n->tiling;
+    n->held = n->symmetric || (n->lines[RIGHT] <= n->lines[LEFT] && !n->right_encoded) ? RIGHT : LEFT;
+    n->streamed = !n->held;
+    int64_t held = n->lines[n->held], streamed = n->lines[n->streamed], width = t->width[n->streamed];
+
+    // Many threads pack least when each one's part of the result is about square.
+    int64_t wanted = smaller(held, MOST_HELD);
+    if (threads > 2) wanted = smaller(wanted, (int64_t)(1.5 * sqrt((double)held * (double)streamed / (double)threads)) + 1);
+    int64_t room = held_bytes(machine) / t->element_bytes, depth = round_up(larger(n->depth, 1), t->depth_unit);
+    int64_t deepest = SLAB_BYTES / t->element_bytes;
+    bool one_slab = depth <= deepest && room / depth >= smaller(wanted, FEWEST_HELD);
+    n->chunk = even_part(held, smaller(round_up(wanted, t->width[n->held]), one_slab ? room / depth : SLAB_LINES),
+                         t->width[n->held]);
+    n->slab = one_slab ? depth : even_part(depth, smaller(room / n->chunk, deepest), t->depth_block);
+    n->chunks = divide_up(held, n->chunk);
+
+    // A symmetric product's strips begin on the diagonal, so they are whole tiles both ways.
+    n->strip = n->streamed == RIGHT ? 2 * WIDEST_TILE : t->writes_extra_rows ? width : 48;
+    n->unit = n->streamed == RIGHT || t->writes_extra_rows ? width : LANES;
+    if (n->symmetric) n->unit = n->strip = round_up(n->strip, t->width[RIGHT]) == n->strip ? n->strip : MOST_STRIP;
+    int64_t runs = divide_up(streamed, n->slab < n->depth ? round_down(SLAB_LINES, n->unit) : n->strip);
+    n->runs = smaller(round_up(runs, n->chunks % threads ? threads : 1), divide_up(streamed, n->unit));
+}
+
+// Each depth block of a slab is packed by itself, one after another.
+static panels slab_panels(const progress *p, side s, int64_t lines, int64_t at, int64_t depth) {
+    const tiling *t = p->nest->tiling;
+    return panels_for(t, s, p->packed[s] + at / t->depth_block * packed_bytes(t, s, lines, t->depth_block), depth);
+}
+
+static void pack_slab(const progress *p, side s, share lines, share slab) {
+    const tiling *t = p->nest->tiling;
+    int64_t count = lines.end - lines.first;
+    for (int64_t at = slab.first; at < slab.end && !(s == RIGHT && p->nest->right_encoded); at += t->depth_block) {
+        int64_t depth = smaller(slab.end - at, t->depth_block);
+        t->pack[s](slab_panels(p, s, count, at - slab.first, depth), matrix_at(p->at.factors[s], lines.first, at), count,
+                   depth);
+    }
+}
+
+static void run_epilogue(progress *p, matrix sums, int64_t row, int64_t column, int64_t rows, int64_t columns) {
+    const program *epilogue = p->nest->epilogue;
+    matrix inputs[PROGRAM_INPUTS] = {sums}, outputs[PROGRAM_OUTPUTS];
+    for (int i = 1; i < epilogue->input_count; i++)
+        inputs[i] = matrix_at(p->at.inputs[i], row, column);
+    for (int i = 0; i < epilogue->output_count; i++)
+        outputs[i] = matrix_at(p->at.outputs[i], row, column);
+    interpret(epilogue, inputs, outputs, rows, columns, p->interpreter);
+}
+
+// Gives the part of a block that lies right of the diagonal's square to its mirror image too.
+static void mirror(progress *p, matrix sums, share rows, share columns) {
+    int64_t first = larger(columns.first, rows.end);
+    if (first < columns.end)
+        run_epilogue(p, matrix_transposed(matrix_at(sums, 0, first - columns.first)), first, rows.first,
+                     columns.end - first, rows.end - rows.first);
+}
+
+// Whether the tiles of this block can be summed right in the output.
+static bool sums_in_output(const progress *p, share rows, share columns) {
+    const nest *n = p->nest;
+    const tiling *t = n->tiling;
+    bool plain = n->epilogue->length == 1 && n->epilogue->output_count == 1;
+    return plain && !n->symmetric && p->at.outputs[0].column_stride == 1 &&
+           (columns.end - columns.first) % t->width[RIGHT] == 0 &&
+           (!t->writes_extra_rows || (rows.end - rows.first) % t->width[LEFT] == 0);
+}
+
+// Sets the lookahead to what the epilogue of this block touches, and then to `next`, which is packed after it.
+static void look_ahead(progress *p, const share block[2], share slab, bool finishes, bool direct, share next_lines,
+                       share next_slab) {
+    const nest *n = p->nest;
+    const tiling *t = n->tiling;
+    int64_t rows = block[LEFT].end - block[LEFT].first, columns = block[RIGHT].end - block[RIGHT].first, lines = 0;
+    lookahead *ahead = &p->ahead;
+    ahead->count = 0;
+    ahead->next = ahead->end = 0;
+    if (next_lines.first < next_lines.end && next_slab.first < next_slab.end && !n->right_encoded)
+        lines += lookahead_add(ahead, matrix_at(p->at.factors[n->streamed], next_lines.first, next_slab.first),
+                               next_lines.end - next_lines.first, next_slab.end - next_slab.first);
+    for (int i = 0; (finishes || direct) && i < n->epilogue->output_count; i++)
+        lines += lookahead_add(ahead, matrix_at(p->at.outputs[i], block[LEFT].first, block[RIGHT].first), rows, columns);
+    for (int i = 1; finishes && i < n->epilogue->input_count; i++)
+        lines += lookahead_add(ahead, matrix_at(p->at.inputs[i], block[LEFT].first, block[RIGHT].first), rows, columns);
+    int64_t steps = divide_up(rows, t->width[LEFT]) * divide_up(columns, t->width[RIGHT]) *
+                    divide_up(slab.end - slab.first, t->depth_unit);
+    ahead->rate = (int)smaller(divide_up(lines, larger(steps, 1)), 8);
+}
+
+// Multiplies the packed strip with the held chunk over one slab. `skipped` columns of the chunk are left out.
+static void multiply_slab(progress *p, matrix sums, const share block[2], int64_t skipped, share slab) {
+    const nest *n = p->nest;
+    const tiling *t = n->tiling;
+    int64_t rows = block[LEFT].end - block[LEFT].first, columns = block[RIGHT].end - block[RIGHT].first;
+    int64_t at = slab.first;
+    do {
+        int64_t depth = smaller(slab.end - at, t->depth_block);
+        panels right = n->right_encoded
+                           ? panels_at(t, RIGHT, encoded_panels(p->at.factors[RIGHT].data, n->depth), block[RIGHT].first, at)
+                           : panels_at(t, RIGHT, slab_panels(p, RIGHT, skipped + columns, at - slab.first, depth), skipped, 0);
+        t->multiply(&(block_product){sums.data, sums.row_stride, slab_panels(p, LEFT, rows, at - slab.first, depth), right,
+                                     rows, columns, depth, at > 0 || n->accumulate, &p->ahead});
+    } while ((at += t->depth_block) < slab.end);
+}
+
+static share part_of(int64_t first, int64_t size, int64_t end) {
+    return (share){first, smaller(first + size, end)};
+}
+
+// One slab of one strip of a task.
+static void run_strip(progress *p, share chunk, share run, share strip, share slab) {
+    const nest *n = p->nest;
+    share block[2];
+    block[n->held] = chunk;
+    block[n->streamed] = strip;
+    int64_t skipped = n->symmetric ? larger(strip.first - chunk.first, 0) : 0;
+    block[RIGHT].first += skipped;
+    if (block[RIGHT].first >= block[RIGHT].end) return;
+    pack_slab(p, n->streamed, strip, slab);
+
+    // A stride just off a power of two keeps the rows of sums in different cache sets.
+    int64_t stride = round_up(n->held == RIGHT ? n->chunk : run.end - run.first, WIDEST_TILE) + 16, done = strip.first - run.first;
+    matrix sums = {p->sums, stride, 1, n->tiling->sums};
+    sums = n->held == RIGHT ? matrix_at(sums, done, 0) : matrix_at(sums, 0, done);
+    bool direct = sums_in_output(p, block[LEFT], block[RIGHT]), finishes = slab.end >= n->depth;
+    matrix out = matrix_at(p->at.outputs[0], block[LEFT].first, block[RIGHT].first);
+    int64_t rows = block[LEFT].end - block[LEFT].first, columns = block[RIGHT].end - block[RIGHT].first;
+    if (direct) sums = out;
+    if (!direct && n->accumulate && slab.first == 0) interpret(n->epilogue, &out, &sums, rows, columns, p->interpreter);
+
+    bool slab_ends = strip.end == run.end && !finishes;
+    share next_lines = slab_ends ? part_of(run.first, n->strip, run.end) : part_of(strip.end, n->strip, n->lines[n->streamed]);
+    share next_slab = part_of(slab_ends ? slab.end : strip.end == run.end ? 0 : slab.first, n->slab, n->depth);
+    look_ahead(p, block, slab, finishes, direct, next_lines, next_slab);
+    multiply_slab(p, sums, block, skipped, slab);
+    if (direct || !finishes) return;
+    run_epilogue(p, sums, block[LEFT].first, block[RIGHT].first, rows, columns);
+    if (n->symmetric) mirror(p, sums, block[LEFT], block[RIGHT]);
+}
+
+static void run_task(progress *p, int64_t task) {
+    const nest *n = p->nest;
+    share chunk = part_of(task / n->runs * n->chunk, n->chunk, n->lines[n->held]);
+    share run = even_share(n->lines[n->streamed], n->unit, task % n->runs, n->runs);
+    if (n->symmetric && run.first >= chunk.end) return;
+    int64_t at = 0;
+    do {
+        share slab = part_of(at, n->slab, n->depth);
+        const void *source = matrix_at(p->at.factors[n->held], chunk.first, at).data;
+        if (source != p->held_source || chunk.first != p->held_first || at != p->held_at) pack_slab(p, n->held, chunk, slab);
+        p->held_source = source, p->held_first = chunk.first, p->held_at = at;
+        for (int64_t first = run.first; first < run.end; first += n->strip)
+            run_strip(p, chunk, run, part_of(first, n->strip, run.end), slab);
+    } while ((at += n->slab) < n->depth);
+}
+
+// The last two axes of an operand, broadcast to `result`, at one index of the axes before them.
+static matrix matrix_in_batch(const operand *o, const layout *result, int64_t index) {
+    const layout *l = o->layout;
+    int64_t offset = 0, rank = l->rank;
+    for (int back = 3; back <= rank; back++) {
+        int64_t size = result->sizes[result->rank - back];
+        if (l->sizes[rank - back] > 1) offset += index % size * l->strides[rank - back];
+        index /= size;
+    }
+    return (matrix){(char *)operand_data(o) + offset * dtype_size(l->dtype),
+                    rank >= 2 && l->sizes[rank - 2] > 1 ? l->strides[rank - 2] : 0,
+                    rank >= 1 && l->sizes[rank - 1] > 1 ? l->strides[rank - 1] : 0, l->dtype};
+}
+
+static void locate(operands *at, const launch *l, int64_t index) {
+    const layout *result = l->outputs[0].layout;
+    at->factors[LEFT] = matrix_in_batch(&l->inputs[0], result, index);
+    at->factors[RIGHT] = matrix_transposed(matrix_in_batch(&l->inputs[1], result, index));
+    for (int i = 2; i < l->input_count; i++)
+        at->inputs[i - 1] = matrix_in_batch(&l->inputs[i], result, index);
+    for (int i = 0; i < l->output_count; i++)
+        at->outputs[i] = matrix_in_batch(&l->outputs[i], result, index);
+}
+
+// Runs `batch` products. Their operands are those of `l`, or without it, `only`.
+static void run_nest(worker *w, nest *n, int64_t batch, const launch *l, const operands *only) {
+    choose_blocks(n, w->cpu, divide_up(w->team->count, batch));
+    progress p;
+    p.nest = n;
+    p.held_source = NULL, p.held_first = p.held_at = -1;
+    p.interpreter = w->own;
+    p.packed[n->streamed] = p.interpreter + INTERPRETER_SCRATCH;
+    p.sums = p.packed[n->streamed] + STRIP_BYTES;
+    p.packed[n->held] = p.sums + SUMS_BYTES;
+    if (only) p.at = *only;
+
+    tiling_begin(n->tiling);
+    int64_t each = n->chunks * n->runs, located = -1;
+    for (int64_t task; (task = team_next(w->team, batch * each)) >= 0;) {
+        if (l && task / each != located) locate(&p.at, l, located = task / each);
+        run_task(&p, task % each);
+    }
+    tiling_end(n->tiling);
+}
+
+void multiply_matrices(worker *w, const plain_product *p) {
+    program epilogue;
+    program_copy(&epilogue, TD_F32, TD_F32);
+    bool encoded = p->right_encoding != ENCODING_PLAIN;
+    nest n = {float_tiling(w->cpu, encoded ? TD_PRECISION_F32 : p->precision), &epilogue, {p->rows, p->columns}, p->depth,
+              .right_encoded = encoded, .accumulate = p->accumulate};
+    run_nest(w, &n, 1, NULL, &(operands){{p->left, p->right}, .outputs = {p->out}});
+}
+
+static void product_run(worker *w, const launch *l) {
+    const product_options *options = l->options;
+    const layout *a = l->inputs[0].layout, *result = l->outputs[0].layout;
+    nest n = {a->dtype == TD_F64   ? &ISA(f64_tiling)
+              : a->dtype == TD_I64 ? &ISA(i64_tiling)
+                                   : float_tiling(w->cpu, options->precision),
+              &options->epilogue,
+              {result->sizes[result->rank - 2], result->sizes[result->rank - 1]},
+              a->sizes[a->rank - 1],
+              options->symmetric,
+              l->inputs[1].encoding != ENCODING_PLAIN};
+    run_nest(w, &n, layout_count(result) / (n.lines[LEFT] * n.lines[RIGHT]), l, NULL);
+}
+
+static kernel_needs product_needs(const cpu *machine, const launch *l) {
+    const layout *a = l->inputs[0].layout;
+    double flops = 2 * (double)layout_count(l->outputs[0].layout) * (double)a->sizes[a->rank - 1];
+    return (kernel_needs){0, product_scratch(machine), flops, launch_bytes(l)};
+}
+
+const cpu_kernel ISA(product_kernel) = {product_needs, product_run};

@@ -1,0 +1,65 @@
+// The tile kernel of every tiling that sums in vector registers: TILE_ROWS x 2 vectors of sums, and at each
+// depth two vectors of the right panel against one broadcast word of each left row.
+//
+// The including file defines TILE_ROWS, HEADER, `word`, the vector type `words`, and the two steps below.
+#pragma once
+
+#include "device/cpu/tilings/tiling.h"
+#include "device/cpu/vector/vector.h"
+
+INLINE words multiply_add(words sum, words a, words b);
+
+// What a finished vector of sums stands for, given the two panels' headers.
+INLINE words finish(words sum, const char *left, int row, const char *right, int half);
+INLINE words add_finished(words a, words b);
+
+enum { WORDS = sizeof(words) / sizeof(word) };
+
+INLINE void tile(const block_product *p, lookahead *ahead, word *sums, const char *left, const char *right,
+                 int64_t chunks, int rows) {
+    words sum[TILE_ROWS][2];
+    UNROLLED for (int row = 0; row < rows; row++) sum[row][0] = sum[row][1] = (words){0};
+    const word *a = (const word *)(left + HEADER);
+    const words *b = (const words *)(right + HEADER);
+    for (int64_t chunk = 0; chunk < chunks; chunk++, a += (TILE_ROWS - 1) * WORDS) {
+        lookahead_step(ahead);
+        _Pragma("GCC unroll 4") for (int k = 0; k < WORDS; k++, a++, b += 2) {
+            words low = b[0], high = b[1];
+            UNROLLED for (int row = 0; row < rows; row++) {
+                words spread = a[row * WORDS] - (words){0};
+                sum[row][0] = multiply_add(sum[row][0], spread, low);
+                sum[row][1] = multiply_add(sum[row][1], spread, high);
+            }
+        }
+    }
+
+    bool accumulate = p->accumulate;
+    int64_t stride = p->stride;
+    UNROLLED for (int row = 0; row < rows; row++, sums += stride) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            words result = finish(sum[row][half], left, row, right, half);
+            if (accumulate) result = add_finished((words)vec_load(sums + half * WORDS), result);
+            vec_store(sums + half * WORDS, (vec)result);
+        }
+    }
+}
+
+INLINE void tile_row(const block_product *p, lookahead *ahead, int64_t first_row, int rows) {
+    const char *left = p->left.data + first_row / TILE_ROWS * p->left.pitch, *right = p->right.data;
+    word *sums = (word *)p->sums + first_row * p->stride;
+    int64_t chunks = divide_up(p->depth, WORDS * PER_WORD);
+    for (int64_t column = 0; column < p->columns; column += 2 * WORDS, right += p->right.pitch)
+        tile(p, ahead, sums + column, left, right, chunks, rows);
+}
+
+// The rows of an edge tile are a constant too, so that its sums stay in registers.
+static void multiply(const block_product *p) {
+    lookahead none = {.rate = 0}, *ahead = p->ahead ? p->ahead : &none;
+    for (int64_t row = 0; row < p->rows; row += TILE_ROWS) {
+        int64_t rows = smaller(p->rows - row, TILE_ROWS);
+#define ROWS(n)                                                                                              \
+    if ((n) <= TILE_ROWS && rows == (n)) tile_row(p, ahead, row, (n) <= TILE_ROWS ? (n) : 0)
+        ROWS(12); ROWS(11); ROWS(10); ROWS(9); ROWS(8); ROWS(7); ROWS(6); ROWS(5); ROWS(4); ROWS(3); ROWS(2); ROWS(1);
+#undef ROWS
+    }
+}
