@@ -95,7 +95,8 @@ int64_t team_claim(team *t) {
 share even_share(int64_t total, int64_t unit, int64_t index, int64_t count) {
     if (count == 1) return (share){0, total};
     int64_t units = divide_up(total, unit);
-    return (share){smaller(total, units * index / count * unit), smaller(total, units * (index + 1) / count * unit)};
+    return (share){smaller(total, units * index / count * unit),
+                   smaller(total, units * (index + 1) / count * unit)};
 }
 
 share team_share(const team *t, int64_t total, int64_t unit) {
@@ -107,7 +108,8 @@ int64_t team_next(team *t, int64_t total) {
     for (; t->emptied < t->count; t->emptied++) {
         int owner = (t->index + t->emptied) % t->count;
         share s = even_share(total, 1, owner, t->count);
-        int64_t task = s.first + atomic_fetch_add_explicit(&t->pool->members[owner].taken[t->phase], 1, memory_order_relaxed);
+        int64_t task = s.first + atomic_fetch_add_explicit(&t->pool->members[owner].taken[t->phase], 1,
+                                                           memory_order_relaxed);
         if (task < s.end) return task;
     }
     return -1;

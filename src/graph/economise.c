@@ -9,7 +9,8 @@ static void mark_wide(const step *s, bool *wide) {
     for (int i = 0; i < s->input_count; i++)
         if (s->inputs[i].value != ABSENT && !(s->op.rounds_inputs >> i & 1)) wide[s->inputs[i].value] = true;
     for (const place *out = s->outputs; out < s->outputs + s->output_count; out++)
-        if (out->value != ABSENT && (!(can_write >> (out - s->outputs) & 1) || out->layout.dtype != TD_F32)) wide[out->value] = true;
+        if (out->value != ABSENT && (!(can_write >> (out - s->outputs) & 1) || out->layout.dtype != TD_F32))
+            wide[out->value] = true;
 }
 
 static void narrow_operands(step *s, const bool *wide) {
@@ -62,7 +63,8 @@ static bool should_repeat(const recomputation *r, const place *p, int now) {
     return inputs_last_until(g, v->last_write, now);
 }
 
-// Points `p`, an input of a step about to run before step `now`, at a fresh computation if it should have one.
+// Points `p`, an input of a step about to run before step `now`, at a fresh computation if it should have
+// one.
 static void obtain(recomputation *r, place *p, int now, int depth) {
     enum { MAX_DEPTH = 200 };
     graph *g = r->graph;
@@ -78,7 +80,8 @@ static void obtain(recomputation *r, place *p, int now, int depth) {
         for (place *out = again->outputs; out < again->outputs + again->output_count; out++) {
             if (out->value == ABSENT) continue;
             value fresh = *value_at(g, out);
-            if (LIST_PUSH(g->failure, g->values, fresh)) out->value = r->stand_in[out->value] = (int)g->values.count - 1;
+            if (LIST_PUSH(g->failure, g->values, fresh))
+                out->value = r->stand_in[out->value] = (int)g->values.count - 1;
         }
         if (!LIST_PUSH(g->failure, r->steps, again)) td_free(again);
     }

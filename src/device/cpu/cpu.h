@@ -40,7 +40,7 @@ typedef struct cpu_kernel {
 struct cpu {
     device device;
     const cpu_kernel *const *kernels; // by kernel_id
-    const struct tiling *mixed; // the arithmetic of mixed products; NULL where nothing beats f32
+    const struct tiling *mixed;       // the arithmetic of mixed products; NULL where nothing beats f32
     int64_t cache_size;               // bytes of one core's second-level cache
     _Atomic bool faulted;
     char fault[200];

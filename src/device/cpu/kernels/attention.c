@@ -45,7 +45,8 @@ static panels query_panels(const attention *a, const workspace *s, int64_t row) 
     return panels_for(a->over_width, LEFT, s->queries + row / QUERY_BLOCK * s->query_bytes, a->width);
 }
 
-static void pack_queries(const attention *a, const workspace *s, int64_t kv_head, int64_t token, int64_t rows) {
+static void pack_queries(const attention *a, const workspace *s, int64_t kv_head, int64_t token,
+                         int64_t rows) {
     const operand *q = &a->launch->inputs[Q];
     for (int64_t first = 0; first < rows; first += QUERY_BLOCK) {
         int64_t count = smaller(rows - first, QUERY_BLOCK);
@@ -60,18 +61,20 @@ static void pack_queries(const attention *a, const workspace *s, int64_t kv_head
 }
 
 // Packs `columns` of the key block at `start`, a page at a time if there is a row of the page table.
-static bool pack_keys(worker *w, const attention *a, const workspace *s, int64_t kv_head, const int32_t *pages,
-                      int64_t start, share columns) {
+static bool pack_keys(worker *w, const attention *a, const workspace *s, int64_t kv_head,
+                      const int32_t *pages, int64_t start, share columns) {
     matrix k = head_matrix(&a->launch->inputs[K], kv_head), v = head_matrix(&a->launch->inputs[V], kv_head);
     for (int64_t at = columns.first, count; at < columns.end; at += count) {
         int64_t row = start + at;
         count = pages ? smaller(columns.end - at, TD_PAGE_TOKENS - at % TD_PAGE_TOKENS) : columns.end - at;
         if (pages) row = (int64_t)pages[row / TD_PAGE_TOKENS] * TD_PAGE_TOKENS + row % TD_PAGE_TOKENS;
         if (row < 0 || row + count > a->launch->inputs[K].layout->sizes[0]) {
-            cpu_fault(w, "attention: the page table names row %lld, which is outside the cache", (long long)row);
+            cpu_fault(w, "attention: the page table names row %lld, which is outside the cache",
+                      (long long)row);
             return false;
         }
-        a->over_width->pack[RIGHT](panels_at(a->over_width, RIGHT, s->keys, at, 0), matrix_at(k, row, 0), count, a->width);
+        a->over_width->pack[RIGHT](panels_at(a->over_width, RIGHT, s->keys, at, 0), matrix_at(k, row, 0),
+                                   count, a->width);
         a->over_tokens->pack[RIGHT](panels_at(a->over_tokens, RIGHT, s->values, 0, at),
                                     matrix_transposed(matrix_at(v, row, 0)), a->value_width, count);
     }
@@ -79,7 +82,8 @@ static bool pack_keys(worker *w, const attention *a, const workspace *s, int64_t
 }
 
 // Turns a block of scores into unnormalised weights, and rescales what the rows had gathered to match.
-static void weigh(const attention *a, const workspace *s, int64_t first, int64_t count, int64_t start, share columns) {
+static void weigh(const attention *a, const workspace *s, int64_t first, int64_t count, int64_t start,
+                  share columns) {
     _Alignas(vec) float largest[QUERY_BLOCK] = {0}, rescale[QUERY_BLOCK];
     for (int64_t row = 0; row < count; row++) {
         float *scores = s->scores + row * SCORE_STRIDE;
@@ -97,7 +101,8 @@ static void weigh(const attention *a, const workspace *s, int64_t first, int64_t
     for (int64_t row = 0; row < count; row++) {
         float *scores = s->scores + row * SCORE_STRIDE, *sums = s->sums + (first + row) * s->sum_stride;
         share visible = within_block(s->visible[first + row], start);
-        vec divisor = s->divisors[first + row] * rescale[row], scale = vec_splat(a->scale), top = vec_splat(largest[row]);
+        vec divisor = s->divisors[first + row] * rescale[row], scale = vec_splat(a->scale),
+            top = vec_splat(largest[row]);
         int64_t at = columns.first;
         for (; at < smaller(visible.end, columns.end); at += LANES) {
             vec weights = mask_columns(softmax_exp2(vec_load(scores + at) * scale - top), at, visible, 0);
@@ -120,19 +125,21 @@ static share columns_seen(const workspace *s, int64_t first, int64_t count, int6
     return is_empty(seen) ? (share){0, 0} : (share){round_down(seen.first, WIDEST_TILE), seen.end};
 }
 
-static void attend_block(const attention *a, const workspace *s, int64_t first, int64_t count, int64_t start) {
+static void attend_block(const attention *a, const workspace *s, int64_t first, int64_t count,
+                         int64_t start) {
     share columns = columns_seen(s, first, count, start);
     int64_t keys = columns.end - columns.first;
     if (keys == 0) return;
     float *scores = s->scores + columns.first;
     a->over_width->multiply(&(block_product){scores, SCORE_STRIDE, query_panels(a, s, first),
-                                             panels_at(a->over_width, RIGHT, s->keys, columns.first, 0), count, keys, a->width});
+                                             panels_at(a->over_width, RIGHT, s->keys, columns.first, 0),
+                                             count, keys, a->width});
     weigh(a, s, first, count, start, columns);
     panels weights = panels_for(a->over_tokens, LEFT, s->weights.data, keys);
     a->over_tokens->pack[LEFT](weights, float_rows(scores, SCORE_STRIDE), count, keys);
     a->over_tokens->multiply(&(block_product){s->sums + first * s->sum_stride, s->sum_stride, weights,
-                                              panels_at(a->over_tokens, RIGHT, s->values, 0, columns.first), count,
-                                              a->value_width, keys, .accumulate = true});
+                                              panels_at(a->over_tokens, RIGHT, s->values, 0, columns.first),
+                                              count, a->value_width, keys, .accumulate = true});
 }
 
 static void write_results(const attention *a, const workspace *s, int64_t kv_head, share tokens) {
@@ -144,9 +151,11 @@ static void write_results(const attention *a, const workspace *s, int64_t kv_hea
             float divisor = vec_sum(s->divisors[row]), factor = 1 / divisor;
             void *out = matrix_row(head_matrix(y, head), token);
             for (int64_t i = 0; i < a->value_width; i += LANES)
-                row_store(out, y->layout->dtype, i, sees ? vec_load(s->sums + row * s->sum_stride + i) * factor : (vec){0},
+                row_store(out, y->layout->dtype, i,
+                          sees ? vec_load(s->sums + row * s->sum_stride + i) * factor : (vec){0},
                           a->value_width - i);
-            if (log_sums.data) *(float *)matrix_at(log_sums, token, head).data = sees ? s->largest[row] + log2f(divisor) : 0;
+            if (log_sums.data)
+                *(float *)matrix_at(log_sums, token, head).data = sees ? s->largest[row] + log2f(divisor) : 0;
         }
 }
 
@@ -176,7 +185,8 @@ static void attend_tokens(worker *w, const attention *a, const workspace *s, int
     write_results(a, s, kv_head, tokens);
 }
 
-static void attend_by_sequence(worker *w, const attention *a, const workspace *s, int64_t kv_head, share tokens) {
+static void attend_by_sequence(worker *w, const attention *a, const workspace *s, int64_t kv_head,
+                               share tokens) {
     const operand *table = &a->launch->inputs[PAGES];
     const int32_t *sequences = operand_data(&a->launch->inputs[SEQUENCES]);
     for (int64_t first = tokens.first, end; first < tokens.end; first = end) {
@@ -201,7 +211,9 @@ static void attention_run(worker *w, const launch *l) {
     attention a = describe(w->cpu, l);
     workspace s = carve_workspace(&a, &(carver){w->own});
     int64_t kv_heads = a.heads / a.group, run = TASK_ROWS; // tokens: a power of two, as sequences often are
-    while (run > 1 && (run * a.group > TASK_ROWS || (run * a.group > QUERY_BLOCK && divide_up(a.queries, run) * kv_heads < 2 * w->team->count)))
+    while (run > 1 &&
+           (run * a.group > TASK_ROWS ||
+            (run * a.group > QUERY_BLOCK && divide_up(a.queries, run) * kv_heads < 2 * w->team->count)))
         run /= 2;
 
     tiling_begin(a.over_width);
@@ -219,7 +231,8 @@ static kernel_needs attention_needs(const cpu *machine, const launch *l) {
     attention a = describe(machine, l);
     carver counter = {0};
     carve_workspace(&a, &counter);
-    return (kernel_needs){0, counter.used, 2 * attention_pairs(&a) * (double)(a.width + a.value_width), launch_bytes(l)};
+    return (kernel_needs){0, counter.used, 2 * attention_pairs(&a) * (double)(a.width + a.value_width),
+                          launch_bytes(l)};
 }
 
 const cpu_kernel ISA(attention_kernel) = {attention_needs, attention_run, .flushes_denormals = true};

@@ -25,8 +25,17 @@ static inline attention attention_describe(const cpu *machine, const launch *l) 
     const attention_options *options = l->options;
     const int64_t *q = l->inputs[Q].layout->sizes, *v = l->inputs[V].layout->sizes;
     const tiling *t = float_tiling(machine, options->precision), *f32 = &ISA(f32_tiling);
-    return (attention){l, options, q[0], q[1], q[1] / v[1], q[2], v[2], v[0], options->scale * LOG2_E,
-                       t->header && larger(q[2], v[2]) > t->depth_block ? f32 : t, t->header ? f32 : t};
+    return (attention){l,
+                       options,
+                       q[0],
+                       q[1],
+                       q[1] / v[1],
+                       q[2],
+                       v[2],
+                       v[0],
+                       options->scale * LOG2_E,
+                       t->header && larger(q[2], v[2]) > t->depth_block ? f32 : t,
+                       t->header ? f32 : t};
 }
 
 static inline bool is_empty(share s) {
@@ -41,8 +50,8 @@ static inline share visible_keys(worker *w, const attention *a, int64_t query) {
         const int32_t *own = matrix_row(operand_matrix(bounds), query);
         keys = (share){own[0], own[1]};
         if (!is_empty(keys) && (keys.first < 0 || keys.end > a->keys)) {
-            cpu_fault(w, "attention: query %lld has bounds [%d, %d), but there are %lld keys", (long long)query, own[0],
-                      own[1], (long long)a->keys);
+            cpu_fault(w, "attention: query %lld has bounds [%d, %d), but there are %lld keys",
+                      (long long)query, own[0], own[1], (long long)a->keys);
             return (share){0, 0};
         }
     }
@@ -65,7 +74,8 @@ static inline share hull(share a, share b) {
 INLINE vec mask_columns(vec x, int64_t at, share visible, float hidden) {
     if (at >= visible.first && at + LANES <= visible.end) return x;
     ivec columns = vec_lane_numbers() + (int32_t)at;
-    return vec_select((columns >= (int32_t)visible.first) & (columns < (int32_t)visible.end), x, vec_splat(hidden));
+    return vec_select((columns >= (int32_t)visible.first) & (columns < (int32_t)visible.end), x,
+                      vec_splat(hidden));
 }
 
 // Hands out a worker's scratch piece by piece. From NULL it only counts.

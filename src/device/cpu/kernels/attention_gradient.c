@@ -42,7 +42,8 @@ static workspace carve_workspace(const attention *a, carver *from) {
     s.keys = carve_panels(from, a->over_width, RIGHT, KEY_BLOCK, a->width);
     s.values = carve_panels(from, a->over_width, RIGHT, KEY_BLOCK, a->value_width);
     s.keys_by_token = carve_panels(from, a->over_tokens, RIGHT, a->width, KEY_BLOCK);
-    s.left.data = carve(from, (larger(widest, KEY_BLOCK) + WIDEST_TILE) * (QUERY_BLOCK + WIDEST_TILE), sizeof(float));
+    s.left.data =
+        carve(from, (larger(widest, KEY_BLOCK) + WIDEST_TILE) * (QUERY_BLOCK + WIDEST_TILE), sizeof(float));
     s.right = carve_panels(from, a->over_tokens, RIGHT, KEY_BLOCK, QUERY_BLOCK);
     s.weights = carve(from, QUERY_BLOCK * SCORE_STRIDE, sizeof(float));
     s.slopes = carve(from, QUERY_BLOCK * SCORE_STRIDE, sizeof(float));
@@ -63,41 +64,47 @@ static void survey_block(worker *w, const attention *a, const survey *s, int64_t
     for (int64_t query = queries.first; query < queries.end; query++) {
         seen = hull(seen, s->visible[query] = visible_keys(w, a, query));
         for (int64_t head = 0; head < a->heads; head++)
-            s->deltas[query * a->heads + head] = row_dot(matrix_row(head_matrix(&l->inputs[DY], head), query),
-                                                         matrix_row(head_matrix(&l->inputs[Y], head), query), a->value_width);
+            s->deltas[query * a->heads + head] =
+                row_dot(matrix_row(head_matrix(&l->inputs[DY], head), query),
+                        matrix_row(head_matrix(&l->inputs[Y], head), query), a->value_width);
     }
     s->seen[block] = is_empty(seen) ? (share){0, 0} : seen;
     for (int64_t head = 0; head < a->heads; head++) {
-        atomic_store_explicit(&s->turns[head * s->query_blocks + block], (int32_t)(seen.first / KEY_BLOCK), memory_order_relaxed);
+        atomic_store_explicit(&s->turns[head * s->query_blocks + block], (int32_t)(seen.first / KEY_BLOCK),
+                              memory_order_relaxed);
         for (int64_t query = queries.first; is_empty(seen) && query < queries.end; query++)
-            memset(matrix_row(head_matrix(&l->outputs[DQ], head), query), 0, (size_t)a->width * sizeof(float));
+            memset(matrix_row(head_matrix(&l->outputs[DQ], head), query), 0,
+                   (size_t)a->width * sizeof(float));
     }
 }
 
 // sums = `left` [rows, depth], which is packed here, x `right`.
-static void multiply(const tiling *t, const workspace *s, matrix sums, matrix left, panels right, int64_t rows,
-                     int64_t columns, int64_t depth, bool accumulate) {
+static void multiply(const tiling *t, const workspace *s, matrix sums, matrix left, panels right,
+                     int64_t rows, int64_t columns, int64_t depth, bool accumulate) {
     panels packed = panels_for(t, LEFT, s->left.data, depth);
     t->pack[LEFT](packed, left, rows, depth);
-    t->multiply(&(block_product){sums.data, sums.row_stride, packed, right, rows, columns, depth, accumulate});
+    t->multiply(
+        &(block_product){sums.data, sums.row_stride, packed, right, rows, columns, depth, accumulate});
 }
 
 // Adds transpose(x [count, width]) x block [count, keys] to `sums`.
-static void gather_by_key(const attention *a, const workspace *s, float *sums, matrix x, int64_t width, const float *block,
-                          int64_t count, int64_t keys) {
+static void gather_by_key(const attention *a, const workspace *s, float *sums, matrix x, int64_t width,
+                          const float *block, int64_t count, int64_t keys) {
     a->over_tokens->pack[RIGHT](s->right, matrix_transposed(float_rows(block, SCORE_STRIDE)), keys, count);
-    multiply(a->over_tokens, s, float_rows(sums, SCORE_STRIDE), matrix_transposed(x), s->right, width, keys, count, true);
+    multiply(a->over_tokens, s, float_rows(sums, SCORE_STRIDE), matrix_transposed(x), s->right, width, keys,
+             count, true);
 }
 
 // Turns the scores into P, and dY V^T into dS.
-static void differentiate(const attention *a, const survey *team_wide, const workspace *s, int64_t head, share queries,
-                          int64_t start, share columns) {
+static void differentiate(const attention *a, const survey *team_wide, const workspace *s, int64_t head,
+                          share queries, int64_t start, share columns) {
     matrix log_sums = operand_matrix(&a->launch->inputs[LOG_SUMS]);
     vec scale = vec_splat(a->scale), plain_scale = vec_splat(a->options->scale);
     for (int64_t query = queries.first; query < queries.end; query++) {
         float *weights = s->weights + (query - queries.first) * SCORE_STRIDE;
         float *slopes = s->slopes + (query - queries.first) * SCORE_STRIDE;
-        float log_sum = *(float *)matrix_at(log_sums, query, head).data, delta = team_wide->deltas[query * a->heads + head];
+        float log_sum = *(float *)matrix_at(log_sums, query, head).data,
+              delta = team_wide->deltas[query * a->heads + head];
         share visible = within_block(team_wide->visible[query], start);
         int64_t at = columns.first;
         for (; at < smaller(visible.end, columns.end); at += LANES) {
@@ -112,8 +119,8 @@ static void differentiate(const attention *a, const survey *team_wide, const wor
     }
 }
 
-static void add_to_queries(const attention *a, const survey *team_wide, const workspace *s, int64_t head, int64_t block,
-                           int64_t start) {
+static void add_to_queries(const attention *a, const survey *team_wide, const workspace *s, int64_t head,
+                           int64_t block, int64_t start) {
     _Atomic int32_t *turn = &team_wide->turns[head * team_wide->query_blocks + block];
     bool is_first = team_wide->seen[block].first >= start;
     share queries = queries_of(a, block);
@@ -122,21 +129,24 @@ static void add_to_queries(const attention *a, const survey *team_wide, const wo
         float *dq = matrix_row(head_matrix(&a->launch->outputs[DQ], head), query);
         const float *part = s->dq + (query - queries.first) * s->dq_stride;
         for (int64_t i = 0; i < a->width; i += LANES)
-            vec_store_up_to(dq + i, is_first ? vec_load(part + i) : vec_load(part + i) + vec_load_up_to(dq + i, a->width - i),
+            vec_store_up_to(dq + i,
+                            is_first ? vec_load(part + i)
+                                     : vec_load(part + i) + vec_load_up_to(dq + i, a->width - i),
                             a->width - i);
     }
     atomic_store_explicit(turn, (int32_t)(start / KEY_BLOCK) + 1, memory_order_release);
 }
 
 // One head's block of queries against the task's keys.
-static void pass_block(const attention *a, const survey *team_wide, const workspace *s, int64_t head, int64_t block,
-                       int64_t start) {
+static void pass_block(const attention *a, const survey *team_wide, const workspace *s, int64_t head,
+                       int64_t block, int64_t start) {
     share queries = queries_of(a, block), columns = within_block(team_wide->seen[block], start);
     int64_t from = columns.first = round_down(columns.first, WIDEST_TILE);
     int64_t count = queries.end - queries.first, keys = columns.end - from;
     matrix q = matrix_at(head_matrix(&a->launch->inputs[Q], head), queries.first, 0);
     matrix dy = matrix_at(head_matrix(&a->launch->inputs[DY], head), queries.first, 0);
-    matrix weights = float_rows(s->weights + from, SCORE_STRIDE), slopes = float_rows(s->slopes + from, SCORE_STRIDE);
+    matrix weights = float_rows(s->weights + from, SCORE_STRIDE),
+           slopes = float_rows(s->slopes + from, SCORE_STRIDE);
 
     const tiling *t = a->over_width;
     multiply(t, s, weights, q, panels_at(t, RIGHT, s->keys, from, 0), count, keys, a->width, false);
@@ -157,12 +167,14 @@ static void write_transposed(const workspace *s, matrix to, const float *sums, i
 }
 
 // The query blocks go from the last, where every causal task has work, so that tasks seldom wait their turn.
-static void pass_keys(const attention *a, const survey *team_wide, const workspace *s, int64_t kv_head, int64_t start) {
+static void pass_keys(const attention *a, const survey *team_wide, const workspace *s, int64_t kv_head,
+                      int64_t start) {
     const launch *l = a->launch;
     int64_t keys = smaller(KEY_BLOCK, a->keys - start);
     matrix k = matrix_at(head_matrix(&l->inputs[K], kv_head), start, 0);
     a->over_width->pack[RIGHT](s->keys, k, keys, a->width);
-    a->over_width->pack[RIGHT](s->values, matrix_at(head_matrix(&l->inputs[V], kv_head), start, 0), keys, a->value_width);
+    a->over_width->pack[RIGHT](s->values, matrix_at(head_matrix(&l->inputs[V], kv_head), start, 0), keys,
+                               a->value_width);
     a->over_tokens->pack[RIGHT](s->keys_by_token, matrix_transposed(k), a->width, keys);
     memset(s->dk, 0, (size_t)a->width * SCORE_STRIDE * sizeof(float));
     memset(s->dv, 0, (size_t)a->value_width * SCORE_STRIDE * sizeof(float));
@@ -173,7 +185,8 @@ static void pass_keys(const attention *a, const survey *team_wide, const workspa
             pass_block(a, team_wide, s, head, block, start);
     }
     write_transposed(s, matrix_at(head_matrix(&l->outputs[DK], kv_head), start, 0), s->dk, keys, a->width);
-    write_transposed(s, matrix_at(head_matrix(&l->outputs[DV], kv_head), start, 0), s->dv, keys, a->value_width);
+    write_transposed(s, matrix_at(head_matrix(&l->outputs[DV], kv_head), start, 0), s->dv, keys,
+                     a->value_width);
 }
 
 static void attention_gradient_run(worker *w, const launch *l) {
@@ -197,7 +210,8 @@ static kernel_needs attention_gradient_needs(const cpu *machine, const launch *l
     carver shared = {0}, own = {0};
     carve_survey(&a, &shared);
     carve_workspace(&a, &own);
-    return (kernel_needs){shared.used, own.used, 2 * attention_pairs(&a) * (double)(3 * a.width + 2 * a.value_width),
+    return (kernel_needs){shared.used, own.used,
+                          2 * attention_pairs(&a) * (double)(3 * a.width + 2 * a.value_width),
                           launch_bytes(l)};
 }
 

@@ -15,7 +15,8 @@ static int64_t row_stride(const launch *l) {
 }
 
 static int64_t block_tokens(const launch *l) {
-    int64_t most = clamped(round_down(LOGITS_BYTES / 4 / row_stride(l), WIDEST_TILE), WIDEST_TILE, MOST_TOKENS);
+    int64_t most =
+        clamped(round_down(LOGITS_BYTES / 4 / row_stride(l), WIDEST_TILE), WIDEST_TILE, MOST_TOKENS);
     int64_t tokens = larger(l->inputs[X].layout->sizes[0], 1);
     return round_up(divide_up(tokens, divide_up(tokens, most)), WIDEST_TILE);
 }
@@ -40,12 +41,14 @@ static float exponentiate(float *row, int64_t vocabulary, int32_t target, float 
 }
 
 // Leaves one token's loss, and replaces its logits by their gradient in `dtype`, if that is wanted.
-static void score_token(worker *w, const launch *l, int64_t token, float *row, bool wants_gradient, td_dtype dtype) {
+static void score_token(worker *w, const launch *l, int64_t token, float *row, bool wants_gradient,
+                        td_dtype dtype) {
     int64_t vocabulary = l->inputs[WEIGHT].layout->sizes[0];
     int32_t target = ((const int32_t *)operand_data(&l->inputs[TARGETS]))[token];
     float *loss = (float *)operand_data(&l->outputs[LOSSES]) + token, total;
     if (target >= vocabulary)
-        cpu_fault(w, "linear_cross_entropy: target %d is outside a vocabulary of %lld", target, (long long)vocabulary);
+        cpu_fault(w, "linear_cross_entropy: target %d is outside a vocabulary of %lld", target,
+                  (long long)vocabulary);
     if (target < 0 || target >= vocabulary) {
         *loss = 0;
         memset(row, 0, (size_t)vocabulary * sizeof(float));
@@ -65,27 +68,33 @@ static void cross_entropy_run(worker *w, const launch *l) {
     int64_t tokens = l->inputs[X].layout->sizes[0], width = l->inputs[X].layout->sizes[1];
     int64_t vocabulary = l->inputs[WEIGHT].layout->sizes[0], block = block_tokens(l), first = 0;
     matrix weight = operand_matrix(&l->inputs[WEIGHT]), dx = operand_matrix(&l->outputs[DX]);
-    matrix dweight = operand_matrix(&l->outputs[DWEIGHT]), logits = float_rows((float *)w->shared, row_stride(l));
-    matrix dlogits = float_tiling(w->cpu, precision)->takes_bf16 ? (matrix){logits.data, 2 * logits.row_stride, 1, TD_BF16} : logits;
+    matrix dweight = operand_matrix(&l->outputs[DWEIGHT]),
+           logits = float_rows((float *)w->shared, row_stride(l));
+    matrix dlogits = float_tiling(w->cpu, precision)->takes_bf16
+                         ? (matrix){logits.data, 2 * logits.row_stride, 1, TD_BF16}
+                         : logits;
     do {
         int64_t count = smaller(block, tokens - first);
         matrix x = matrix_at(operand_matrix(&l->inputs[X]), first, 0);
         if (first > 0) team_barrier(w->team);
-        multiply_matrices(w, &(plain_product){logits, x, weight, l->inputs[WEIGHT].encoding, count, vocabulary, width, precision});
+        multiply_matrices(w, &(plain_product){logits, x, weight, l->inputs[WEIGHT].encoding, count,
+                                              vocabulary, width, precision});
         team_barrier(w->team);
 
         for (int64_t task; (task = team_next(w->team, divide_up(count, ROWS_A_TASK))) >= 0;)
             for (int64_t row = task * ROWS_A_TASK; row < smaller(count, (task + 1) * ROWS_A_TASK); row++)
-                score_token(w, l, first + row, matrix_row(logits, row), dx.data || dweight.data, dlogits.dtype);
+                score_token(w, l, first + row, matrix_row(logits, row), dx.data || dweight.data,
+                            dlogits.dtype);
         team_barrier(w->team);
 
         if (dx.data)
-            multiply_matrices(w, &(plain_product){matrix_at(dx, first, 0), dlogits, matrix_transposed(weight), ENCODING_PLAIN,
-                                                  count, width, vocabulary, precision});
+            multiply_matrices(w, &(plain_product){matrix_at(dx, first, 0), dlogits, matrix_transposed(weight),
+                                                  ENCODING_PLAIN, count, width, vocabulary, precision});
         team_barrier(w->team);
         if (dweight.data)
-            multiply_matrices(w, &(plain_product){dweight, matrix_transposed(dlogits), matrix_transposed(x), ENCODING_PLAIN,
-                                                  vocabulary, width, count, precision, .accumulate = first > 0});
+            multiply_matrices(w, &(plain_product){dweight, matrix_transposed(dlogits), matrix_transposed(x),
+                                                  ENCODING_PLAIN, vocabulary, width, count, precision,
+                                                  .accumulate = first > 0});
     } while ((first += block) < tokens);
 }
 
@@ -96,4 +105,5 @@ static kernel_needs cross_entropy_needs(const cpu *machine, const launch *l) {
                           products * flops, launch_bytes(l)};
 }
 
-const cpu_kernel ISA(cross_entropy_kernel) = {cross_entropy_needs, cross_entropy_run, .flushes_denormals = true};
+const cpu_kernel ISA(cross_entropy_kernel) = {cross_entropy_needs, cross_entropy_run,
+                                              .flushes_denormals = true};

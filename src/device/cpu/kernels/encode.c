@@ -13,7 +13,8 @@ static void encode_run(worker *w, const launch *l) {
     share rows = team_share(w->team, sizes[0], t->width[RIGHT]);
     if (rows.first < rows.end)
         t->pack[RIGHT](panels_at(t, RIGHT, encoded_panels(l->outputs[0].buffer, sizes[1]), rows.first, 0),
-                       matrix_at(operand_matrix(&l->inputs[0]), rows.first, 0), rows.end - rows.first, sizes[1]);
+                       matrix_at(operand_matrix(&l->inputs[0]), rows.first, 0), rows.end - rows.first,
+                       sizes[1]);
 }
 
 const cpu_kernel ISA(encode_kernel) = {copy_needs, encode_run};
@@ -27,7 +28,8 @@ static void decode_rows_run(worker *w, const launch *l) {
     for (int64_t row = rows.first; row < rows.end; row++) {
         int64_t id = ids ? ids[row] : row;
         if (id < 0 || id >= sizes[0]) {
-            cpu_fault(w, "embedding: id %lld is outside a table of %lld rows", (long long)id, (long long)sizes[0]);
+            cpu_fault(w, "embedding: id %lld is outside a table of %lld rows", (long long)id,
+                      (long long)sizes[0]);
             continue;
         }
         const float *from = (const float *)panels_at(t, RIGHT, packed, id, 0).data + id % width;

@@ -11,7 +11,8 @@ typedef struct measure {
 } measure;
 
 INLINE vec centred(const float *x, float mean, int64_t left) {
-    return left >= LANES ? vec_load(x) - mean : vec_select(vec_mask_up_to(left), vec_load_first(x, left) - mean, (vec){0});
+    return left >= LANES ? vec_load(x) - mean
+                         : vec_select(vec_mask_up_to(left), vec_load_first(x, left) - mean, (vec){0});
 }
 
 INLINE measure measure_row(const norm_options *options, const float *x, int64_t width) {
@@ -39,7 +40,8 @@ static void norm_run(worker *w, const launch *l) {
             measure m = measure_row(l->options, in, width);
             for (int64_t i = 0; i < width; i += LANES) {
                 int64_t left = width - i;
-                vec result = (vec_load_up_to(in + i, left) - m.mean) * m.factor * vec_load_up_to(weight + i, left);
+                vec result =
+                    (vec_load_up_to(in + i, left) - m.mean) * m.factor * vec_load_up_to(weight + i, left);
                 row_store(out, y.dtype, i, bias ? result + vec_load_up_to(bias + i, left) : result, left);
             }
         }
@@ -61,8 +63,10 @@ static int64_t gradient_block_rows(int64_t rows) {
 // `sums` has the weight's gradient and then the bias's, each `padded` long.
 static void gradient_row(const launch *l, int64_t row, int64_t width, float *sums, int64_t padded) {
     const norm_options *options = l->options;
-    const float *dy = matrix_row(operand_matrix(&l->inputs[0]), row), *x = matrix_row(operand_matrix(&l->inputs[1]), row);
-    const float *weight = operand_data(&l->inputs[2]), *addend = matrix_row(operand_matrix(&l->inputs[3]), row);
+    const float *dy = matrix_row(operand_matrix(&l->inputs[0]), row),
+                *x = matrix_row(operand_matrix(&l->inputs[1]), row);
+    const float *weight = operand_data(&l->inputs[2]),
+                *addend = matrix_row(operand_matrix(&l->inputs[3]), row);
     float *dx = matrix_row(operand_matrix(&l->outputs[0]), row);
     bool has_bias = l->outputs[2].layout != NULL;
 
@@ -88,13 +92,15 @@ static void gradient_row(const launch *l, int64_t row, int64_t width, float *sum
 
 static void norm_gradient_run(worker *w, const launch *l) {
     int64_t rows = l->inputs[1].layout->sizes[0], width = l->inputs[1].layout->sizes[1];
-    int64_t block_rows = gradient_block_rows(rows), blocks = divide_up(rows, block_rows), padded = round_up(width, 16);
+    int64_t block_rows = gradient_block_rows(rows), blocks = divide_up(rows, block_rows),
+            padded = round_up(width, 16);
     float *sums = (float *)w->shared;
     for (int64_t block; (block = team_next(w->team, blocks)) >= 0;) {
         float *own = memset(w->own, 0, 2 * (size_t)padded * sizeof(float));
         for (int64_t row = block * block_rows; row < smaller(rows, (block + 1) * block_rows); row++)
             gradient_row(l, row, width, own, padded);
-        memcpy(sums + 2 * block * padded, own, (l->outputs[2].layout ? 2 : 1) * (size_t)padded * sizeof(float));
+        memcpy(sums + 2 * block * padded, own,
+               (l->outputs[2].layout ? 2 : 1) * (size_t)padded * sizeof(float));
     }
     team_barrier(w->team);
 

@@ -70,19 +70,24 @@ static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
 
     // Many threads pack least when each one's part of the result is about square.
     int64_t wanted = smaller(held, MOST_HELD);
-    if (threads > 2) wanted = smaller(wanted, (int64_t)(1.5 * sqrt((double)held * (double)streamed / (double)threads)) + 1);
-    int64_t room = held_bytes(machine) / t->element_bytes, depth = round_up(larger(n->depth, 1), t->depth_unit);
+    if (threads > 2)
+        wanted =
+            smaller(wanted, (int64_t)(1.5 * sqrt((double)held * (double)streamed / (double)threads)) + 1);
+    int64_t room = held_bytes(machine) / t->element_bytes,
+            depth = round_up(larger(n->depth, 1), t->depth_unit);
     int64_t deepest = SLAB_BYTES / t->element_bytes;
     bool one_slab = depth <= deepest && room / depth >= smaller(wanted, FEWEST_HELD);
-    n->chunk = even_part(held, smaller(round_up(wanted, t->width[n->held]), one_slab ? room / depth : SLAB_LINES),
-                         t->width[n->held]);
+    n->chunk =
+        even_part(held, smaller(round_up(wanted, t->width[n->held]), one_slab ? room / depth : SLAB_LINES),
+                  t->width[n->held]);
     n->slab = one_slab ? depth : even_part(depth, smaller(room / n->chunk, deepest), t->depth_block);
     n->chunks = divide_up(held, n->chunk);
 
     // A symmetric product's strips begin on the diagonal, so they are whole tiles both ways.
     n->strip = n->streamed == RIGHT ? 2 * WIDEST_TILE : t->writes_extra_rows ? width : 48;
     n->unit = n->streamed == RIGHT || t->writes_extra_rows ? width : LANES;
-    if (n->symmetric) n->unit = n->strip = round_up(n->strip, t->width[RIGHT]) == n->strip ? n->strip : MOST_STRIP;
+    if (n->symmetric)
+        n->unit = n->strip = round_up(n->strip, t->width[RIGHT]) == n->strip ? n->strip : MOST_STRIP;
     int64_t runs = divide_up(streamed, n->slab < n->depth ? round_down(SLAB_LINES, n->unit) : n->strip);
     n->runs = smaller(round_up(runs, n->chunks % threads ? threads : 1), divide_up(streamed, n->unit));
 }
@@ -90,20 +95,23 @@ static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
 // Each depth block of a slab is packed by itself, one after another.
 static panels slab_panels(const progress *p, side s, int64_t lines, int64_t at, int64_t depth) {
     const tiling *t = p->nest->tiling;
-    return panels_for(t, s, p->packed[s] + at / t->depth_block * packed_bytes(t, s, lines, t->depth_block), depth);
+    return panels_for(t, s, p->packed[s] + at / t->depth_block * packed_bytes(t, s, lines, t->depth_block),
+                      depth);
 }
 
 static void pack_slab(const progress *p, side s, share lines, share slab) {
     const tiling *t = p->nest->tiling;
     int64_t count = lines.end - lines.first;
-    for (int64_t at = slab.first; at < slab.end && !(s == RIGHT && p->nest->right_encoded); at += t->depth_block) {
+    for (int64_t at = slab.first; at < slab.end && !(s == RIGHT && p->nest->right_encoded);
+         at += t->depth_block) {
         int64_t depth = smaller(slab.end - at, t->depth_block);
-        t->pack[s](slab_panels(p, s, count, at - slab.first, depth), matrix_at(p->at.factors[s], lines.first, at), count,
-                   depth);
+        t->pack[s](slab_panels(p, s, count, at - slab.first, depth),
+                   matrix_at(p->at.factors[s], lines.first, at), count, depth);
     }
 }
 
-static void run_epilogue(progress *p, matrix sums, int64_t row, int64_t column, int64_t rows, int64_t columns) {
+static void run_epilogue(progress *p, matrix sums, int64_t row, int64_t column, int64_t rows,
+                         int64_t columns) {
     const program *epilogue = p->nest->epilogue;
     matrix inputs[PROGRAM_INPUTS] = {sums}, outputs[PROGRAM_OUTPUTS];
     for (int i = 1; i < epilogue->input_count; i++)
@@ -131,22 +139,27 @@ static bool sums_in_output(const progress *p, share rows, share columns) {
            (!t->writes_extra_rows || (rows.end - rows.first) % t->width[LEFT] == 0);
 }
 
-// Sets the lookahead to what the epilogue of this block touches, and then to `next`, which is packed after it.
-static void look_ahead(progress *p, const share block[2], share slab, bool finishes, bool direct, share next_lines,
-                       share next_slab) {
+// Sets the lookahead to what the epilogue of this block touches, and then to `next`, which is packed after
+// it.
+static void look_ahead(progress *p, const share block[2], share slab, bool finishes, bool direct,
+                       share next_lines, share next_slab) {
     const nest *n = p->nest;
     const tiling *t = n->tiling;
-    int64_t rows = block[LEFT].end - block[LEFT].first, columns = block[RIGHT].end - block[RIGHT].first, lines = 0;
+    int64_t rows = block[LEFT].end - block[LEFT].first, columns = block[RIGHT].end - block[RIGHT].first,
+            lines = 0;
     lookahead *ahead = &p->ahead;
     ahead->count = 0;
     ahead->next = ahead->end = 0;
     if (next_lines.first < next_lines.end && next_slab.first < next_slab.end && !n->right_encoded)
-        lines += lookahead_add(ahead, matrix_at(p->at.factors[n->streamed], next_lines.first, next_slab.first),
-                               next_lines.end - next_lines.first, next_slab.end - next_slab.first);
+        lines +=
+            lookahead_add(ahead, matrix_at(p->at.factors[n->streamed], next_lines.first, next_slab.first),
+                          next_lines.end - next_lines.first, next_slab.end - next_slab.first);
     for (int i = 0; (finishes || direct) && i < n->epilogue->output_count; i++)
-        lines += lookahead_add(ahead, matrix_at(p->at.outputs[i], block[LEFT].first, block[RIGHT].first), rows, columns);
+        lines += lookahead_add(ahead, matrix_at(p->at.outputs[i], block[LEFT].first, block[RIGHT].first),
+                               rows, columns);
     for (int i = 1; finishes && i < n->epilogue->input_count; i++)
-        lines += lookahead_add(ahead, matrix_at(p->at.inputs[i], block[LEFT].first, block[RIGHT].first), rows, columns);
+        lines += lookahead_add(ahead, matrix_at(p->at.inputs[i], block[LEFT].first, block[RIGHT].first), rows,
+                               columns);
     int64_t steps = divide_up(rows, t->width[LEFT]) * divide_up(columns, t->width[RIGHT]) *
                     divide_up(slab.end - slab.first, t->depth_unit);
     ahead->rate = (int)smaller(divide_up(lines, larger(steps, 1)), 8);
@@ -160,11 +173,15 @@ static void multiply_slab(progress *p, matrix sums, const share block[2], int64_
     int64_t at = slab.first;
     do {
         int64_t depth = smaller(slab.end - at, t->depth_block);
-        panels right = n->right_encoded
-                           ? panels_at(t, RIGHT, encoded_panels(p->at.factors[RIGHT].data, n->depth), block[RIGHT].first, at)
-                           : panels_at(t, RIGHT, slab_panels(p, RIGHT, skipped + columns, at - slab.first, depth), skipped, 0);
-        t->multiply(&(block_product){sums.data, sums.row_stride, slab_panels(p, LEFT, rows, at - slab.first, depth), right,
-                                     rows, columns, depth, at > 0 || n->accumulate, &p->ahead});
+        panels right =
+            n->right_encoded
+                ? panels_at(t, RIGHT, encoded_panels(p->at.factors[RIGHT].data, n->depth), block[RIGHT].first,
+                            at)
+                : panels_at(t, RIGHT, slab_panels(p, RIGHT, skipped + columns, at - slab.first, depth),
+                            skipped, 0);
+        t->multiply(&(block_product){sums.data, sums.row_stride,
+                                     slab_panels(p, LEFT, rows, at - slab.first, depth), right, rows, columns,
+                                     depth, at > 0 || n->accumulate, &p->ahead});
     } while ((at += t->depth_block) < slab.end);
 }
 
@@ -184,18 +201,24 @@ static void run_strip(progress *p, share chunk, share run, share strip, share sl
     pack_slab(p, n->streamed, strip, slab);
 
     // A stride just off a power of two keeps the rows of sums in different cache sets.
-    int64_t stride = round_up(n->held == RIGHT ? n->chunk : run.end - run.first, WIDEST_TILE) + 16, done = strip.first - run.first;
+    int64_t stride = round_up(n->held == RIGHT ? n->chunk : run.end - run.first, WIDEST_TILE) + 16,
+            done = strip.first - run.first;
     matrix sums = {p->sums, stride, 1, n->tiling->sums};
     sums = n->held == RIGHT ? matrix_at(sums, done, 0) : matrix_at(sums, 0, done);
     bool direct = sums_in_output(p, block[LEFT], block[RIGHT]), finishes = slab.end >= n->depth;
     matrix out = matrix_at(p->at.outputs[0], block[LEFT].first, block[RIGHT].first);
     int64_t rows = block[LEFT].end - block[LEFT].first, columns = block[RIGHT].end - block[RIGHT].first;
     if (direct) sums = out;
-    if (!direct && n->accumulate && slab.first == 0) interpret(n->epilogue, &out, &sums, rows, columns, p->interpreter);
+    if (!direct && n->accumulate && slab.first == 0)
+        interpret(n->epilogue, &out, &sums, rows, columns, p->interpreter);
 
     bool slab_ends = strip.end == run.end && !finishes;
-    share next_lines = slab_ends ? part_of(run.first, n->strip, run.end) : part_of(strip.end, n->strip, n->lines[n->streamed]);
-    share next_slab = part_of(slab_ends ? slab.end : strip.end == run.end ? 0 : slab.first, n->slab, n->depth);
+    share next_lines = slab_ends ? part_of(run.first, n->strip, run.end)
+                                 : part_of(strip.end, n->strip, n->lines[n->streamed]);
+    share next_slab = part_of(slab_ends              ? slab.end
+                              : strip.end == run.end ? 0
+                                                     : slab.first,
+                              n->slab, n->depth);
     look_ahead(p, block, slab, finishes, direct, next_lines, next_slab);
     multiply_slab(p, sums, block, skipped, slab);
     if (direct || !finishes) return;
@@ -212,7 +235,8 @@ static void run_task(progress *p, int64_t task) {
     do {
         share slab = part_of(at, n->slab, n->depth);
         const void *source = matrix_at(p->at.factors[n->held], chunk.first, at).data;
-        if (source != p->held_source || chunk.first != p->held_first || at != p->held_at) pack_slab(p, n->held, chunk, slab);
+        if (source != p->held_source || chunk.first != p->held_first || at != p->held_at)
+            pack_slab(p, n->held, chunk, slab);
         p->held_source = source, p->held_first = chunk.first, p->held_at = at;
         for (int64_t first = run.first; first < run.end; first += n->strip)
             run_strip(p, chunk, run, part_of(first, n->strip, run.end), slab);
@@ -268,8 +292,12 @@ void multiply_matrices(worker *w, const plain_product *p) {
     program epilogue;
     program_copy(&epilogue, TD_F32, TD_F32);
     bool encoded = p->right_encoding != ENCODING_PLAIN;
-    nest n = {float_tiling(w->cpu, encoded ? TD_PRECISION_F32 : p->precision), &epilogue, {p->rows, p->columns}, p->depth,
-              .right_encoded = encoded, .accumulate = p->accumulate};
+    nest n = {float_tiling(w->cpu, encoded ? TD_PRECISION_F32 : p->precision),
+              &epilogue,
+              {p->rows, p->columns},
+              p->depth,
+              .right_encoded = encoded,
+              .accumulate = p->accumulate};
     run_nest(w, &n, 1, NULL, &(operands){{p->left, p->right}, .outputs = {p->out}});
 }
 

@@ -14,8 +14,8 @@ INLINE void pass_through(void *y, td_dtype dtype, const float *x, int64_t first,
 }
 
 // Turns the halves of x [start, start + 2 * pairs) against each other.
-INLINE void turn_halves(void *y, td_dtype dtype, const float *x, int64_t start, int64_t pairs, const float *cosine,
-                        const float *sine, float direction) {
+INLINE void turn_halves(void *y, td_dtype dtype, const float *x, int64_t start, int64_t pairs,
+                        const float *cosine, const float *sine, float direction) {
     for (int64_t i = 0; i < pairs; i += LANES) {
         int64_t left = pairs - i;
         vec c = vec_load_up_to(cosine + i, left), s = vec_load_up_to(sine + i, left) * direction;
@@ -32,7 +32,9 @@ INLINE void turn_neighbours(void *y, td_dtype dtype, const float *x, int64_t sta
         int64_t left = columns - i;
         vec a = vec_load_up_to(x + start + i, left);
         row_store(y, dtype, start + i,
-                  a * vec_load_up_to(cosines + i, left) + swap_neighbours(a) * vec_load_up_to(sines + i, left), left);
+                  a * vec_load_up_to(cosines + i, left) +
+                      swap_neighbours(a) * vec_load_up_to(sines + i, left),
+                  left);
     }
 }
 
@@ -65,7 +67,8 @@ static void turn_token(worker *w, const launch *l, int64_t token) {
 static void rotary_run(worker *w, const launch *l) {
     int64_t tokens = l->inputs[0].layout->sizes[0];
     for (int64_t block; (block = team_next(w->team, divide_up(tokens, BLOCK_TOKENS))) >= 0;)
-        for (int64_t token = block * BLOCK_TOKENS; token < smaller(tokens, (block + 1) * BLOCK_TOKENS); token++)
+        for (int64_t token = block * BLOCK_TOKENS; token < smaller(tokens, (block + 1) * BLOCK_TOKENS);
+             token++)
             turn_token(w, l, token);
 }
 

@@ -27,7 +27,8 @@ INLINE void row_store(void *row, td_dtype dtype, int64_t at, vec x, int64_t left
         return;
     }
     uvec rounded = (uvec)x + 0x7fff + ((uvec)x >> 16 & 1);
-    narrow_vec narrow = __builtin_convertvector((uvec)vec_select(x == x, (vec)rounded, (vec)((uvec)x | 0x400000)) >> 16, narrow_vec);
+    narrow_vec narrow = __builtin_convertvector(
+        (uvec)vec_select(x == x, (vec)rounded, (vec)((uvec)x | 0x400000)) >> 16, narrow_vec);
     if (left >= LANES)
         memcpy((uint16_t *)row + at, &narrow, sizeof narrow);
     else
@@ -43,7 +44,8 @@ static inline matrix operand_matrix(const operand *o) {
 // Head `head` of an operand [tokens, heads, width].
 static inline matrix head_matrix(const operand *o, int64_t head) {
     const layout *l = o->layout;
-    return (matrix){(char *)operand_data(o) + head * l->strides[1] * dtype_size(l->dtype), l->strides[0], 1, l->dtype};
+    return (matrix){(char *)operand_data(o) + head * l->strides[1] * dtype_size(l->dtype), l->strides[0], 1,
+                    l->dtype};
 }
 
 static inline void *matrix_row(matrix m, int64_t row) {

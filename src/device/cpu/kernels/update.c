@@ -9,7 +9,8 @@ static float block_squares(const float *x, int64_t count) {
     vec sum[4] = {{0}};
     int64_t i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES)
-        UNROLLED for (int j = 0; j < 4; j++) sum[j] = vec_fma(vec_load(x + i + j * LANES), vec_load(x + i + j * LANES), sum[j]);
+        UNROLLED for (int j = 0; j < 4; j++) sum[j] =
+            vec_fma(vec_load(x + i + j * LANES), vec_load(x + i + j * LANES), sum[j]);
     return vec_sum((sum[0] + sum[1]) + (sum[2] + sum[3])) + row_dot(x + i, x + i, count - i);
 }
 
@@ -30,7 +31,8 @@ static void squares_run(worker *w, const launch *l) {
 static kernel_needs squares_needs(const cpu *machine, const launch *l) {
     (void)machine;
     int64_t count = layout_count(l->inputs[0].layout);
-    return (kernel_needs){divide_up(count, BLOCK) * (int64_t)sizeof(float), 0, 2 * (double)count, launch_bytes(l)};
+    return (kernel_needs){divide_up(count, BLOCK) * (int64_t)sizeof(float), 0, 2 * (double)count,
+                          launch_bytes(l)};
 }
 
 const cpu_kernel ISA(squares_kernel) = {squares_needs, squares_run, .flushes_denormals = true};
@@ -51,11 +53,13 @@ static void update_block(update u, int64_t begin, int64_t end) {
             vec_store_up_to(u.first + i, direction, left);
         }
         if (u.second) {
-            vec second = vec_fma(vec_load_up_to(u.second + i, left), vec_splat(u.beta2), gradient * gradient * u.gain2);
+            vec second = vec_fma(vec_load_up_to(u.second + i, left), vec_splat(u.beta2),
+                                 gradient * gradient * u.gain2);
             vec_store_up_to(u.second + i, second, left);
             direction /= vec_fma(vec_sqrt(second), vec_splat(u.correction), vec_splat(u.epsilon));
         }
-        vec_store_up_to(u.weights + i, vec_load_up_to(u.weights + i, left) * u.decay - direction * u.rate, left);
+        vec_store_up_to(u.weights + i, vec_load_up_to(u.weights + i, left) * u.decay - direction * u.rate,
+                        left);
     }
 }
 
@@ -64,9 +68,17 @@ static void update_run(worker *w, const launch *l) {
     const double *scalars = operand_data(&l->inputs[1]);
     if (!isfinite(scalars[UPDATE_GRADIENT_FACTOR]) || atomic_load(&w->cpu->faulted)) return;
     double rate = scalars[UPDATE_RATE], step = scalars[UPDATE_STEP];
-    update u = {operand_data(&l->inputs[0]), operand_data(&l->outputs[0]), operand_data(&l->outputs[1]),
-                operand_data(&l->outputs[2]), (float)scalars[UPDATE_GRADIENT_FACTOR], (float)(1 - rate * o->weight_decay),
-                (float)rate, (float)o->beta1, (float)o->beta2, .gain1 = 1, .epsilon = (float)o->epsilon};
+    update u = {operand_data(&l->inputs[0]),
+                operand_data(&l->outputs[0]),
+                operand_data(&l->outputs[1]),
+                operand_data(&l->outputs[2]),
+                (float)scalars[UPDATE_GRADIENT_FACTOR],
+                (float)(1 - rate * o->weight_decay),
+                (float)rate,
+                (float)o->beta1,
+                (float)o->beta2,
+                .gain1 = 1,
+                .epsilon = (float)o->epsilon};
     if (u.second) {
         u.rate = (float)(rate / (1 - pow(o->beta1, step)));
         u.gain1 = (float)(1 - o->beta1);

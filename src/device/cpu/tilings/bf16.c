@@ -15,13 +15,16 @@ INLINE vec words_along(source s, td_dtype dtype, int64_t line, int64_t at, int64
     if (dtype == TD_BF16)
         return left >= 32 ? vec_load(first) : (vec)_mm512_maskz_loadu_epi16((1u << left) - 1, first);
     const float *floats = (const float *)first;
-    return (vec)to_bf16(vec_load_up_to(floats, left), left > 16 ? vec_load_up_to(floats + 16, left - 16) : (vec){0});
+    return (vec)to_bf16(vec_load_up_to(floats, left),
+                        left > 16 ? vec_load_up_to(floats + 16, left - 16) : (vec){0});
 }
 
-INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at, int64_t left) {
+INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at,
+                        int64_t left) {
     const char *even = s.data + (at * s.stride + line) * dtype_size(dtype);
     const char *odd = left > 1 ? even + s.stride * dtype_size(dtype) : even;
-    __mmask16 mask = lines_left >= 16 ? 0xffff : (__mmask16)((1u << lines_left) - 1), odd_mask = left > 1 ? mask : 0;
+    __mmask16 mask = lines_left >= 16 ? 0xffff : (__mmask16)((1u << lines_left) - 1),
+              odd_mask = left > 1 ? mask : 0;
     __m512i halves = dtype == TD_BF16
                          ? _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_maskz_loadu_epi16(mask, even)),
                                               _mm256_maskz_loadu_epi16(odd_mask, odd), 1)
@@ -81,7 +84,8 @@ static void multiply(const block_product *p) {
     for (int64_t row = 0; row < p->rows; row += TILE_ROWS)
         for (int64_t column = 0; column < p->columns; column += TILE_COLUMNS)
             tile(p, ahead, (float *)p->sums + row * p->stride + column,
-                 p->left.data + row / TILE_ROWS * p->left.pitch, p->right.data + column / TILE_COLUMNS * p->right.pitch);
+                 p->left.data + row / TILE_ROWS * p->left.pitch,
+                 p->right.data + column / TILE_COLUMNS * p->right.pitch);
     atomic_signal_fence(memory_order_seq_cst);
 }
 

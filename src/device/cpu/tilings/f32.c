@@ -13,7 +13,8 @@ INLINE vec words_along(source s, td_dtype dtype, int64_t line, int64_t at, int64
     return vec_load_up_to((const float *)s.data + line * s.stride + at, left);
 }
 
-INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at, int64_t left) {
+INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at,
+                        int64_t left) {
     (void)dtype, (void)left;
     return vec_load_up_to((const float *)s.data + at * s.stride + line, lines_left);
 }

@@ -7,7 +7,12 @@
 
 #include "device/cpu/vector/vector.h"
 
-enum { TILE_ROWS = VECTOR_REGISTERS == 32 ? 12 : 6, TILE_COLUMNS = 2 * LANES, PER_WORD = 2, HEADER = 2 * VECTOR_BYTES };
+enum {
+    TILE_ROWS = VECTOR_REGISTERS == 32 ? 12 : 6,
+    TILE_COLUMNS = 2 * LANES,
+    PER_WORD = 2,
+    HEADER = 2 * VECTOR_BYTES
+};
 typedef int32_t word;
 typedef ivec words;
 
@@ -46,15 +51,18 @@ INLINE words multiply_add(words sum, words a, words b) {
 INLINE vec words_along(source s, td_dtype dtype, int64_t line, int64_t at, int64_t left) {
     (void)dtype;
     const float *first = (const float *)s.data + line * s.stride + at;
-    vec low = vec_load_up_to(first, left), high = left > LANES ? vec_load_up_to(first + LANES, left - LANES) : (vec){0};
+    vec low = vec_load_up_to(first, left),
+        high = left > LANES ? vec_load_up_to(first + LANES, left - LANES) : (vec){0};
     return narrow_in_order(vec_nearest(low * s.factors[line]), vec_nearest(high * s.factors[line]));
 }
 
-INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at, int64_t left) {
+INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at,
+                        int64_t left) {
     (void)dtype;
     const float *first = (const float *)s.data + at * s.stride + line;
     vec factors = vec_load(s.factors + line);
-    vec even = vec_load_up_to(first, lines_left), odd = left > 1 ? vec_load_up_to(first + s.stride, lines_left) : (vec){0};
+    vec even = vec_load_up_to(first, lines_left),
+        odd = left > 1 ? vec_load_up_to(first + s.stride, lines_left) : (vec){0};
     return (vec)(((uvec)vec_nearest(even * factors) & 0xffff) | (uvec)vec_nearest(odd * factors) << 16);
 }
 
@@ -84,12 +92,14 @@ INLINE measures measure(matrix from, bool along, int64_t lines, int64_t depth, v
     for (int line = 0; line < LANES; line++) {
         measures one = m;
         for (int64_t at = 0; line < lines && at < depth; at += LANES)
-            measure_more(&one, vec_load_up_to(data + line * from.row_stride + at, depth - at), vec_splat(factors[line]));
+            measure_more(&one, vec_load_up_to(data + line * from.row_stride + at, depth - at),
+                         vec_splat(factors[line]));
         largest[line] = one.largest, squares[line] = one.squares;
     }
     vec_transpose(largest);
     vec_transpose(squares);
-    UNROLLED for (int i = 0; i < LANES; i++) m = (measures){vec_max(m.largest, largest[i]), m.squares + squares[i]};
+    UNROLLED for (int i = 0; i < LANES; i++) m =
+        (measures){vec_max(m.largest, largest[i]), m.squares + squares[i]};
     return m;
 }
 
@@ -117,10 +127,11 @@ INLINE void pack_scaled(panels to, side which, matrix from, int64_t lines, int64
         panels part = {to.data + first / width * to.pitch, to.pitch};
         vec factors[LINES_AT_ONCE / LANES], scales[LINES_AT_ONCE / LANES] = {{0}};
         for (int64_t line = 0; line < count; line += LANES)
-            factors[line / LANES] =
-                choose_factors(matrix_at(from, first + line, 0), along, count - line, depth, &scales[line / LANES]);
+            factors[line / LANES] = choose_factors(matrix_at(from, first + line, 0), along, count - line,
+                                                   depth, &scales[line / LANES]);
         for (int64_t line = 0; line < count; line += width)
-            memcpy(part.data + line / width * to.pitch, (float *)scales + line, (size_t)width * sizeof(float));
+            memcpy(part.data + line / width * to.pitch, (float *)scales + line,
+                   (size_t)width * sizeof(float));
         matrix rest = matrix_at(from, first, 0);
         if (along) rest.column_stride = 1; // so that a last single line is read as the others were
         pack(part, which, rest, TD_F32, (const float *)factors, count, depth);

@@ -25,7 +25,8 @@ static inline int64_t lookahead_add(lookahead *ahead, matrix m, int64_t rows, in
     int64_t size = dtype_size(m.dtype);
     area a = m.column_stride == 1 ? (area){(uintptr_t)m.data, columns * size, m.row_stride * size, rows}
                                   : (area){(uintptr_t)m.data, rows * size, m.column_stride * size, columns};
-    if ((m.column_stride != 1 && m.row_stride != 1) || a.pitch == 0 || ahead->count == LOOKAHEAD_AREAS) return 0;
+    if ((m.column_stride != 1 && m.row_stride != 1) || a.pitch == 0 || ahead->count == LOOKAHEAD_AREAS)
+        return 0;
     if (a.pitch == a.length) a = (area){a.start, a.length * a.rows, 0, 1};
     ahead->areas[ahead->count++] = a;
     return a.rows * divide_up(a.length, CACHE_LINE);

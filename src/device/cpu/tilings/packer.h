@@ -27,23 +27,26 @@ INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_le
 
 enum { DEPTH_UNIT = LANES * PER_WORD };
 
-INLINE vec read_words(source s, td_dtype dtype, bool along, int i, int64_t line, int64_t lines_left, int64_t at,
-                      int64_t left) {
+INLINE vec read_words(source s, td_dtype dtype, bool along, int i, int64_t line, int64_t lines_left,
+                      int64_t at, int64_t left) {
     if (along) return i < lines_left ? words_along(s, dtype, line + i, at, left) : (vec){0};
     left -= i * PER_WORD;
-    return left > 0 && lines_left > 0 ? words_across(s, dtype, line, lines_left, at + i * PER_WORD, left) : (vec){0};
+    return left > 0 && lines_left > 0 ? words_across(s, dtype, line, lines_left, at + i * PER_WORD, left)
+                                      : (vec){0};
 }
 
 // Packs the square of LANES lines and LANES words that begins at `line` and depth `at`.
 INLINE void pack_square(panels to, side which, source s, td_dtype dtype, bool along, int64_t line,
                         int64_t lines_left, int64_t at, int64_t left) {
     vec square[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) square[i] = read_words(s, dtype, along, i, line, lines_left, at, left);
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+        read_words(s, dtype, along, i, line, lines_left, at, left);
     if (along == (which == RIGHT)) vec_transpose(square);
 
     int64_t word = at / PER_WORD;
     if (which == RIGHT) {
-        char *first = to.data + line / TILE_COLUMNS * to.pitch + HEADER + (word * TILE_COLUMNS + line % TILE_COLUMNS) * 4;
+        char *first = to.data + line / TILE_COLUMNS * to.pitch + HEADER +
+                      (word * TILE_COLUMNS + line % TILE_COLUMNS) * 4;
         UNROLLED for (int i = 0; i < LANES; i++) vec_store(first + i * TILE_COLUMNS * 4, square[i]);
         return;
     }

@@ -59,7 +59,18 @@ static void multiply(const block_product *p) {
         int64_t rows = smaller(p->rows - row, TILE_ROWS);
 #define ROWS(n)                                                                                              \
     if ((n) <= TILE_ROWS && rows == (n)) tile_row(p, ahead, row, (n) <= TILE_ROWS ? (n) : 0)
-        ROWS(12); ROWS(11); ROWS(10); ROWS(9); ROWS(8); ROWS(7); ROWS(6); ROWS(5); ROWS(4); ROWS(3); ROWS(2); ROWS(1);
+        ROWS(12);
+        ROWS(11);
+        ROWS(10);
+        ROWS(9);
+        ROWS(8);
+        ROWS(7);
+        ROWS(6);
+        ROWS(5);
+        ROWS(4);
+        ROWS(3);
+        ROWS(2);
+        ROWS(1);
 #undef ROWS
     }
 }

@@ -28,9 +28,9 @@ typedef struct block_product {
 } block_product;
 
 typedef struct tiling {
-    int width[2];      // the tile's rows and columns, by side
+    int width[2];           // the tile's rows and columns, by side
     bool writes_extra_rows; // whether it writes the rows that an edge tile lacks, as it does the columns
-    bool takes_bf16; // besides elements of the sums' dtype
+    bool takes_bf16;        // besides elements of the sums' dtype
     td_dtype sums;
     int element_bytes;
     int depth_unit;

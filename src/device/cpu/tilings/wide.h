@@ -1,5 +1,5 @@
-// The tiling of an 8-byte `word`. Its panels have the layout that packer.h describes, filled a word at a time.
-// The including file defines `word`, `words`, DTYPE and TILING, and then multiply_add.
+// The tiling of an 8-byte `word`. Its panels have the layout that packer.h describes, filled a word at a
+// time. The including file defines `word`, `words`, DTYPE and TILING, and then multiply_add.
 #pragma once
 
 enum { TILE_ROWS = VECTOR_REGISTERS == 32 ? 12 : 6, PER_WORD = 1, HEADER = 0 };
@@ -37,8 +37,9 @@ static void pack_right(panels to, matrix from, int64_t lines, int64_t depth) {
     for (int64_t line = 0; line < round_up(lines, TILE_COLUMNS); line += WORDS) {
         words *next = (words *)(to.data + line / TILE_COLUMNS * to.pitch) + line / WORDS % 2;
         for (int64_t at = 0; at < round_up(depth, WORDS); at++, next += 2)
-            *next = at < depth && line < lines ? gather(matrix_at(from, line, at).data, from.row_stride, lines - line)
-                                               : (words){0};
+            *next = at < depth && line < lines
+                        ? gather(matrix_at(from, line, at).data, from.row_stride, lines - line)
+                        : (words){0};
     }
 }
 

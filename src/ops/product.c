@@ -1,0 +1,169 @@
+// Matrix products, and weights encoded for them.
+#include "treadle/product.h"
+
+#include "ops/operands.h"
+#include "treadle/element.h"
+#include "treadle/view.h"
+
+static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b,
+                           td_matmul_options options);
+
+static td_tensor *transposed(td_context *c, td_tensor *x) {
+    if (!td_is_encoded(x)) return td_transpose(c, x, -2, -1);
+    const layout *l = &x->layout;
+    return tensor_view(c, x,
+                       &(layout){l->dtype, 2, 0, {l->sizes[1], l->sizes[0]}, {l->strides[1], l->strides[0]}});
+}
+
+// a x b, lying in memory as `like` does, so that a weight's gradient needs no transposing.
+static td_tensor *product_like(td_context *c, const layout *like, td_tensor *a, td_tensor *b,
+                               td_matmul_options options) {
+    if (!context_ok(c)) return NULL;
+    if (like->strides[like->rank - 1] == 1) return multiply(c, FRESH, a, b, options);
+    return transposed(c, multiply(c, FRESH, transposed(c, b), transposed(c, a), options));
+}
+
+static void product_gradient(td_context *c, gradient_call *call) {
+    td_matmul_options options = {((const product_options *)call_options(call))->precision};
+    td_tensor *dy = call_gradient(call, 0);
+    if (call_wants(call, 1)) {
+        td_tensor *a = transposed(c, call_input(c, call, 0));
+        call_give(c, call, 1, product_like(c, call_input_layout(call, 1), a, dy, options));
+    }
+    if (call_wants(call, 0)) {
+        td_tensor *b = transposed(c, call_input(c, call, 1));
+        if (td_is_encoded(b)) b = td_decode(c, b);
+        call_give(c, call, 0, product_like(c, call_input_layout(call, 0), dy, b, options));
+    }
+}
+
+// Both have two or more axes, and their shapes fit.
+static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b,
+                           td_matmul_options options) {
+    if (!context_ok(c)) return NULL;
+    td_shape shape = {0};
+    shape_broadcast(&shape, a->layout.rank - 2, a->layout.sizes);
+    shape_broadcast(&shape, b->layout.rank - 2, b->layout.sizes);
+    shape.sizes[shape.rank++] = td_size(a, -2);
+    shape.sizes[shape.rank++] = td_size(b, -1);
+
+    td_dtype dtype = dtype_promote(a->layout.dtype, b->layout.dtype);
+    td_dtype sums = !dtype_is_float(dtype) ? TD_I64 : dtype == TD_F64 ? TD_F64 : TD_F32;
+    bool native_bf16 = dtype == TD_BF16 && c->device->rounds_to_bf16;
+    bool mixed =
+        native_bf16 || (options.precision == TD_PRECISION_MIXED && sums == TD_F32 && !td_is_encoded(b));
+    product_options kernel_options;
+    kernel_options.precision = mixed ? TD_PRECISION_MIXED : TD_PRECISION_F32;
+    kernel_options.symmetric = options.symmetric;
+    program_copy(&kernel_options.epilogue, sums, dtype);
+
+    op o = {"matmul",         KERNEL_PRODUCT,      sizeof kernel_options,
+            product_gradient, OUTPUTS_ANY_STRIDES, .rounds_inputs = mixed ? 3 : 0};
+    a = as_factor(c, a, native_bf16 ? TD_BF16 : sums);
+    b = as_factor(c, b, native_bf16 ? TD_BF16 : sums);
+    return context_ok(c)
+               ? op_apply(c, &o, &kernel_options, TENSORS(a, b), out, dtype, shape.rank, shape.sizes)
+               : NULL;
+}
+
+// All of a's leading axes against one matrix: as more rows, that is a single product.
+static td_tensor *multiply_rows(td_context *c, td_tensor *a, td_tensor *b, td_matmul_options options) {
+    if (a->layout.rank == 2) return multiply(c, FRESH, a, b, options);
+    td_shape shape = td_shape_of(a);
+    int64_t depth = shape.sizes[shape.rank - 1], rows = 1;
+    for (int axis = 0; axis < shape.rank - 1; axis++)
+        rows *= shape.sizes[axis];
+    shape.sizes[shape.rank - 1] = td_size(b, 1);
+    return td_reshape(c, multiply(c, FRESH, td_reshape(c, a, TD_SHAPE(rows, depth)), b, options), shape);
+}
+
+// The shape of a x b, if they fit.
+static bool result_shape(td_context *c, const td_tensor *a, const td_tensor *b, td_shape *shape) {
+    int rank_a = a->layout.rank, rank_b = b->layout.rank;
+    int64_t inner = td_size(b, rank_b > 1 ? -2 : 0);
+    if (rank_a == 0 || rank_b == 0)
+        return refuse(c, "matmul: %s x %s: a scalar is no matrix; use td_multiply", SHAPE_TEXT(a),
+                      SHAPE_TEXT(b));
+    if (td_size(a, -1) != inner)
+        return refuse(c, "matmul: %s x %s: inner sizes %lld and %lld differ", SHAPE_TEXT(a), SHAPE_TEXT(b),
+                      (long long)td_size(a, -1), (long long)inner);
+    if ((rank_a > 2 && !shape_broadcast(shape, rank_a - 2, a->layout.sizes)) ||
+        (rank_b > 2 && !shape_broadcast(shape, rank_b - 2, b->layout.sizes)))
+        return refuse(c, "matmul: %s x %s: the leading axes do not broadcast", SHAPE_TEXT(a), SHAPE_TEXT(b));
+    if (rank_a > 1) shape->sizes[shape->rank++] = td_size(a, -2);
+    if (rank_b > 1) shape->sizes[shape->rank++] = td_size(b, -1);
+    return true;
+}
+
+static td_tensor *matmul(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b,
+                         td_matmul_options options) {
+    td_shape shape = {0};
+    if (!check_tensor(c, "matmul", "a", a) || !check_tensor(c, "matmul", "b", b) ||
+        !check_precision(c, "matmul", options.precision) || !result_shape(c, a, b, &shape))
+        return NULL;
+    bool has_vector = a->layout.rank == 1 || b->layout.rank == 1;
+    if (options.symmetric && (has_vector || td_size(a, -2) != td_size(b, -1)))
+        return refuse(c, "matmul: %s x %s is not square, so it cannot be symmetric", SHAPE_TEXT(a),
+                      SHAPE_TEXT(b));
+    td_dtype dtype = dtype_promote(a->layout.dtype, b->layout.dtype);
+    if (out != FRESH && !op_check_out(c, "matmul", TENSORS(a, b), out, dtype, shape.rank, shape.sizes))
+        return NULL;
+
+    td_scope scope = td_scope_begin(c);
+    td_tensor *left = a->layout.rank == 1 ? td_unsqueeze(c, a, 0) : a;
+    td_tensor *right = b->layout.rank == 1 ? td_unsqueeze(c, b, 1) : b, *y;
+    if (context_ok(c) && right->layout.rank == 2 && !options.symmetric && (out == FRESH || has_vector))
+        y = multiply_rows(c, left, right, options);
+    else
+        y = multiply(c, has_vector ? FRESH : out, left, right, options);
+    if (has_vector) y = td_reshape(c, y, shape);
+    if (has_vector && out != FRESH) y = td_copy_into(c, out, y);
+    if (out == FRESH) return td_scope_return(c, scope, y);
+    td_scope_end(c, scope);
+    return y;
+}
+
+td_tensor *td_matmul(td_context *c, td_tensor *a, td_tensor *b) {
+    return matmul(c, FRESH, a, b, (td_matmul_options){0});
+}
+
+td_tensor *td_matmul_into(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b) {
+    return matmul(c, out, a, b, (td_matmul_options){0});
+}
+
+td_tensor *td_matmul_with(td_context *c, td_tensor *a, td_tensor *b, td_matmul_options options) {
+    return matmul(c, FRESH, a, b, options);
+}
+
+td_tensor *td_linear(td_context *c, td_tensor *x, td_tensor *weight, td_linear_options options) {
+    if (!check_weight(c, "linear", x, weight) || !check_precision(c, "linear", options.precision))
+        return NULL;
+    if (options.bias && (td_rank(options.bias) != 1 || td_size(options.bias, 0) != td_size(weight, 0)))
+        return refuse(c, "linear: weight is %s, but bias is %s", SHAPE_TEXT(weight),
+                      SHAPE_TEXT(options.bias));
+    td_scope scope = td_scope_begin(c);
+    if (td_is_encoded(weight)) x = td_cast(c, x, TD_F32);
+    td_tensor *b = transposed(c, weight);
+    td_tensor *y = context_ok(c) ? multiply_rows(c, x, b, (td_matmul_options){options.precision}) : NULL;
+    return td_scope_return(c, scope, options.bias ? td_add(c, y, options.bias) : y);
+}
+
+bool td_is_encoded(const td_tensor *x) {
+    return x && x->storage->encoding != ENCODING_PLAIN;
+}
+
+td_tensor *td_encode(td_context *c, td_tensor *weight) {
+    static const op encode = {"encode", KERNEL_ENCODE};
+    if (!check_rank(c, "encode", "weight", weight, 2, "[outputs, inputs]")) return NULL;
+    td_scope scope = td_scope_begin(c);
+    td_tensor *encoded = tensor_new_encoded(c, ENCODING_PACKED_F32, td_size(weight, 0), td_size(weight, 1));
+    op_launch(c, &encode, NULL, TENSORS(as_factor(c, weight, TD_F32)), &encoded, 1);
+    return td_scope_return(c, scope, encoded);
+}
+
+td_tensor *td_decode(td_context *c, td_tensor *encoded) {
+    static const op decode = {"decode", KERNEL_ROWS};
+    if (!td_is_encoded(encoded))
+        return refuse(c, "decode: the tensor is %s", encoded ? "not encoded" : "NULL");
+    return op_apply(c, &decode, NULL, TENSORS(encoded, NULL), FRESH, TD_F32, 2, encoded->layout.sizes);
+}
