@@ -111,7 +111,7 @@ short_text shape_text(int rank, const int64_t *sizes) {
     return t;
 }
 
-bool layout_runs(const layout *l, runs *found) {
+bool layout_runs(const layout *l, column_block *found) {
     int64_t length = 1, pitch = 0, next = 0;
     for (int axis = l->rank - 1; axis >= 0; axis--) {
         if (l->sizes[axis] == 1) continue;
@@ -123,7 +123,7 @@ bool layout_runs(const layout *l, runs *found) {
         if (l->strides[axis] != next || pitch < length) return false;
         next *= l->sizes[axis];
     }
-    *found = (runs){length, pitch ? pitch : length};
+    *found = (column_block){length, pitch ? pitch : length};
     return length > 0;
 }
 
@@ -131,7 +131,7 @@ bool layouts_may_overlap(const layout *a, const layout *b) {
     if (a->dtype != b->dtype) return true;
     extent first = layout_extent(a), second = layout_extent(b);
     if (larger(first.first, second.first) >= smaller(first.end, second.end)) return false;
-    runs of_a, of_b;
+    column_block of_a, of_b;
     if (!layout_runs(a, &of_a) || !layout_runs(b, &of_b) || of_a.pitch != of_b.pitch) return true;
     int64_t gap = ((b->offset - a->offset) % of_a.pitch + of_a.pitch) % of_a.pitch;
     return gap < of_a.length || gap + of_b.length > of_a.pitch;

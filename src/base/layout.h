@@ -54,12 +54,12 @@ typedef struct short_text {
 short_text shape_text(int rank, const int64_t *sizes);
 
 // A layout as runs of `length` adjacent elements, each `pitch` after the last: a block of columns.
-typedef struct runs {
+typedef struct column_block {
     int64_t length, pitch;
-} runs;
+} column_block;
 
 // Whether `l` is such runs in row-major order. A contiguous layout is one run.
-bool layout_runs(const layout *l, runs *found);
+bool layout_runs(const layout *l, column_block *found);
 
 // Whether two layouts over one buffer can name the same element. It errs toward yes.
 bool layouts_may_overlap(const layout *a, const layout *b);

@@ -7,10 +7,10 @@
 
 #define MODEL_KERNELS(X)                                                                                     \
     X(MAP, map)                                                                                              \
-    X(PRODUCT, product) X(ENCODE, encode) X(DECODE_ROWS, decode_rows) X(NORM, norm)                          \
-        X(NORM_GRADIENT, norm_gradient) X(ROTARY, rotary) X(ATTENTION, attention)                            \
-            X(ATTENTION_GRADIENT, attention_gradient) X(CROSS_ENTROPY, cross_entropy) X(SQUARES, squares)    \
-                X(UPDATE, update)
+    X(PRODUCT, product)                                                                                      \
+    X(ENCODE, encode) X(ROWS, rows) X(NORM, norm) X(NORM_GRADIENT, norm_gradient) X(ROTARY, rotary)          \
+        X(ATTENTION, attention) X(ATTENTION_GRADIENT, attention_gradient) X(CROSS_ENTROPY, cross_entropy)    \
+            X(SQUARES, squares) X(UPDATE, update)
 
 // MAP: the program's inputs -> its outputs. The options are a `program`.
 // All outputs have one shape, which the inputs broadcast to; any strides. At each point every input is read
@@ -28,7 +28,7 @@ typedef struct product_options {
 
 // ENCODE: matrix [rows, columns], strided as a product's operand -> the same, encoded.
 
-// DECODE_ROWS: encoded [rows, columns], ids? [count] -> those rows [count, columns], or all of them.
+// ROWS: table [rows, columns], encoded or not, ids? [count] -> those rows [count, columns], or all of them.
 
 // NORM: x [rows, width], weight [width], bias? [width] -> y*. In place on x.
 // NORM_GRADIENT: dy, x, weight, addend? -> dx + addend, dweight?, dbias?. In place on dy and addend.
@@ -43,7 +43,7 @@ typedef struct rotary_options {
     int32_t interleaved, backward; // backward turns the other way
 } rotary_options;
 
-// ATTENTION: q*, k*, v*, bounds?, pages?, sequences? -> y, log_sums? [queries, heads].
+// ATTENTION: q*, k*, v*, bounds?, pages?, sequences? -> y*, log_sums? [queries, heads].
 // ATTENTION_GRADIENT: q*, k*, v*, bounds?, y, log_sums, dy -> dq, dk*, dv*.
 // The shapes are td_attention's. log_sums is the base-2 logarithm of each softmax's divisor.
 typedef struct attention_options {
@@ -54,7 +54,8 @@ typedef struct attention_options {
 
 // CROSS_ENTROPY: x* [tokens, width], weight [vocabulary, width], targets [tokens], token_weights [tokens]
 //   -> losses [tokens], and the gradients of their weighted sum, dx? and dweight?.
-// `weight` has any strides, or is encoded when there are no gradients. The options are a td_precision.
+// `weight` is strided as a product's operand, or is encoded when there are no gradients. The options are a
+// td_precision.
 
 // SQUARES: x, contiguous -> the sum of its squares, a scalar.
 

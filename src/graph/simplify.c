@@ -66,7 +66,8 @@ void graph_merge_repeats(graph *g) {
         const step *s = g->steps.items[i];
         if (!step_is_pure(g, s)) continue;
         int earlier = (int)table_find(&latest, step_hash(s));
-        if (earlier != ABSENT && steps_match(g, g->steps.items[earlier], s) && inputs_last_until(g, earlier, i)) {
+        if (earlier != ABSENT && steps_match(g, g->steps.items[earlier], s) &&
+            inputs_last_until(g, earlier, i)) {
             redirect_readers(g, i, s, g->steps.items[earlier]);
             graph_remove(g, i);
         } else {
@@ -78,7 +79,7 @@ void graph_merge_repeats(graph *g) {
 
 // Turns `l`, a layout over a contiguous value, into one over `target`, where that value's elements go.
 static bool rebase(layout *l, const layout *target) {
-    runs r;
+    column_block r;
     if (!layout_runs(target, &r)) return false;
     if (r.pitch == r.length) {
         l->offset += target->offset;
@@ -112,8 +113,9 @@ static bool can_write_strided(const graph *g, const place *source, const place *
 // Whether `source`, which the step at `position` copies to `target`, can live there from the start.
 static bool can_live_in(const graph *g, int position, const place *source, const place *target) {
     const value *v = value_at(g, source);
-    if (v->outside || v->last_use != position || source->value == target->value || !place_is_whole(g, source) ||
-        source->layout.dtype != target->layout.dtype || !layout_same_shape(&source->layout, &target->layout))
+    if (v->outside || v->last_use != position || source->value == target->value ||
+        !place_is_whole(g, source) || source->layout.dtype != target->layout.dtype ||
+        !layout_same_shape(&source->layout, &target->layout))
         return false;
     if (!layout_is_contiguous(&target->layout) && !can_write_strided(g, source, target)) return false;
 
@@ -121,7 +123,8 @@ static bool can_live_in(const graph *g, int position, const place *source, const
     for (const place *p = copy->inputs + 1; p < copy->inputs + copy->input_count; p++)
         if (p->value == source->value || places_may_overlap(g, p, target)) return false;
     for (int i = v->first_use; i < position; i++)
-        if (step_reads(g, g->steps.items[i], target) || step_writes(g, g->steps.items[i], target)) return false;
+        if (step_reads(g, g->steps.items[i], target) || step_writes(g, g->steps.items[i], target))
+            return false;
     return true;
 }
 

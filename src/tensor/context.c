@@ -78,7 +78,7 @@ void td_cancel(td_context *c) {
 
 bool context_may_run(td_context *c) {
     if (!context_ok(c)) return false;
-    if (!atomic_load_explicit(&c->cancelled, memory_order_relaxed)) return true;
+    if (!atomic_load_explicit(&c->cancelled, memory_order_relaxed) || c->uninterruptible) return true;
     atomic_store(&c->cancelled, false);
     return fail(&c->failure, TD_CANCELLED, "cancelled");
 }

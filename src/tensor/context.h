@@ -14,6 +14,7 @@ typedef struct spares {
 struct td_context {
     failure failure;
     _Atomic bool cancelled;
+    bool uninterruptible; // while set, a cancellation stays pending
     bool tracking;
     device *device;
 

@@ -1,4 +1,4 @@
-// Packing a weight matrix once for inference, and reading rows back out of it.
+// Packing a weight matrix once for inference, and reading rows of a table, packed or not.
 #include "device/cpu/kernels/rows.h"
 #include "device/cpu/tilings/tiling.h"
 
@@ -19,7 +19,7 @@ static void encode_run(worker *w, const launch *l) {
 
 const cpu_kernel ISA(encode_kernel) = {copy_needs, encode_run};
 
-static void decode_rows_run(worker *w, const launch *l) {
+static void rows_run(worker *w, const launch *l) {
     const tiling *t = &ISA(f32_tiling);
     const int64_t *sizes = l->inputs[0].layout->sizes, width = t->width[RIGHT];
     const int32_t *ids = operand_data(&l->inputs[1]);
@@ -32,11 +32,15 @@ static void decode_rows_run(worker *w, const launch *l) {
                       (long long)sizes[0]);
             continue;
         }
-        const float *from = (const float *)panels_at(t, RIGHT, packed, id, 0).data + id % width;
         float *to = matrix_row(operand_matrix(&l->outputs[0]), row);
+        if (l->inputs[0].encoding == ENCODING_PLAIN) {
+            memcpy(to, matrix_row(operand_matrix(&l->inputs[0]), id), (size_t)sizes[1] * sizeof(float));
+            continue;
+        }
+        const float *from = (const float *)panels_at(t, RIGHT, packed, id, 0).data + id % width;
         for (int64_t i = 0; i < sizes[1]; i++)
             to[i] = from[i * width];
     }
 }
 
-const cpu_kernel ISA(decode_rows_kernel) = {copy_needs, decode_rows_run};
+const cpu_kernel ISA(rows_kernel) = {copy_needs, rows_run};

@@ -43,14 +43,14 @@ INLINE void pack_square(panels to, side which, source s, td_dtype dtype, bool al
         read_words(s, dtype, along, i, line, lines_left, at, left);
     if (along == (which == RIGHT)) vec_transpose(square);
 
-    int64_t word = at / PER_WORD;
+    int64_t at_word = at / PER_WORD;
     if (which == RIGHT) {
         char *first = to.data + line / TILE_COLUMNS * to.pitch + HEADER +
-                      (word * TILE_COLUMNS + line % TILE_COLUMNS) * 4;
+                      (at_word * TILE_COLUMNS + line % TILE_COLUMNS) * 4;
         UNROLLED for (int i = 0; i < LANES; i++) vec_store(first + i * TILE_COLUMNS * 4, square[i]);
         return;
     }
-    char *panel = to.data + line / TILE_ROWS * to.pitch + HEADER + word * TILE_ROWS * 4;
+    char *panel = to.data + line / TILE_ROWS * to.pitch + HEADER + at_word * TILE_ROWS * 4;
     int64_t row = line % TILE_ROWS;
     UNROLLED for (int i = 0; i < LANES; i++) {
         if (i < lines_left) vec_store(panel + row * VECTOR_BYTES, square[i]);
