@@ -147,7 +147,10 @@ const td_map *td_model_parameters(const td_model *model) {
     return td_layer_parameters(td_model_layers(model));
 }
 
+bool name_is_in_block(const char *name) {
+    return strncmp(name, "blocks.", strlen("blocks.")) == 0;
+}
+
 bool td_model_is_hidden(const char *name, void *model) {
-    return td_rank(td_map_find(td_model_parameters(model), name)) == 2 &&
-           strncmp(name, "blocks.", strlen("blocks.")) == 0;
+    return td_rank(td_map_find(td_model_parameters(model), name)) == 2 && name_is_in_block(name);
 }

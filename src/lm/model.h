@@ -44,6 +44,9 @@ td_model *model_if_whole(td_context *c, td_model *model);
 
 bool check_model(td_context *c, const char *op, const td_model *model);
 
+// Whether the parameter of that name belongs to a block.
+bool name_is_in_block(const char *name);
+
 // hidden [..., width] -> [..., vocabulary]
 td_tensor *model_project(td_context *c, const td_model *model, td_tensor *hidden, td_precision precision);
 

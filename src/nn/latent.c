@@ -12,7 +12,7 @@
 typedef struct latent_attention {
     td_latent_attention_options options;
     td_layer *query_down, *query_norm, *query; // the first two only with a query rank
-    td_layer *latent, *latent_norm, *key_value, *output;
+    td_layer *latent, *latent_norm, *latent_up, *output;
 } latent_attention;
 
 // In both forms: q [tokens, heads, head width + rotary width], latent [tokens, kv rank] and
@@ -23,7 +23,7 @@ static td_tensor *attend_expanded(td_context *c, const latent_attention *a, td_t
                                   td_tensor *rotary_key, const td_batch *batch) {
     const td_latent_attention_options *o = &a->options;
     td_tensor *key_value[2];
-    td_split(c, part_heads(c, td_forward(c, a->key_value, latent, batch), o->heads), 2,
+    td_split(c, part_heads(c, td_forward(c, a->latent_up, latent, batch), o->heads), 2,
              (int64_t[]){o->head_width, o->value_width}, key_value, 2);
     td_tensor *shared = td_expand(c, rotary_key, TD_SHAPE(-1, o->heads, -1));
     td_tensor *k = td_concatenate(c, TD_TENSORS(key_value[0], shared), 2);
@@ -42,7 +42,7 @@ static td_tensor *attend_absorbed(td_context *c, const latent_attention *a, td_t
     const td_latent_attention_options *o = &a->options;
     td_tensor *query[2], *matrices[2];
     td_split(c, q, 2, (int64_t[]){o->head_width, o->rotation.width}, query, 2);
-    td_split(c, td_reshape(c, layer_weight(a->key_value), TD_SHAPE(o->heads, -1, o->kv_rank)), 1,
+    td_split(c, td_reshape(c, layer_weight(a->latent_up), TD_SHAPE(o->heads, -1, o->kv_rank)), 1,
              (int64_t[]){o->head_width, o->value_width}, matrices, 2);
 
     td_tensor *absorbed = td_concatenate(c, TD_TENSORS(per_head(c, query[0], matrices[0]), query[1]), 2);
@@ -97,12 +97,12 @@ td_layer *td_latent_attention_layer(td_context *c, td_layer *parent, const char 
         a->query_norm =
             td_rms_norm_layer(c, layer, "query_norm", (td_norm_options){o.query_rank, LATENT_NORM_EPSILON});
     }
-    a->query = linear_child(c, layer, "query", OR_DEFAULT(o.query_rank, o.width),
+    a->query = linear_child(c, layer, o.query_rank ? "query_up" : "query", OR_DEFAULT(o.query_rank, o.width),
                             o.heads * (o.head_width + o.rotation.width), false, o.deviation);
     a->latent = linear_child(c, layer, "latent", o.width, o.kv_rank + o.rotation.width, o.bias, o.deviation);
     a->latent_norm =
         td_rms_norm_layer(c, layer, "latent_norm", (td_norm_options){o.kv_rank, LATENT_NORM_EPSILON});
-    a->key_value = linear_child(c, layer, "key_value", o.kv_rank, o.heads * (o.head_width + o.value_width),
+    a->latent_up = linear_child(c, layer, "latent_up", o.kv_rank, o.heads * (o.head_width + o.value_width),
                                 false, o.deviation);
     a->output =
         linear_child(c, layer, "output", o.heads * o.value_width, o.width, o.bias, o.output_deviation);

@@ -26,17 +26,6 @@ static bool continues(unsigned char first, int place, unsigned char next) {
                                     : 0xbf);
 }
 
-bool text_is_whole(const char *text) {
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        int length = character_length(*at);
-        if (length == 0) return false;
-        for (int place = 1; place < length; place++)
-            if (!continues(*at, place, at[place])) return false;
-        at += length;
-    }
-    return true;
-}
-
 size_t begun_at_end(const char *text, size_t length, const char *word) {
     size_t begun = (size_t)smaller((int64_t)length, (int64_t)strlen(word) - 1);
     while (begun > 0 && memcmp(text + length - begun, word, begun) != 0)

@@ -25,6 +25,3 @@ void text_stream_end(text_stream *s);
 
 // The length of the longest end of `text` that is a start of `word`, but not all of it.
 size_t begun_at_end(const char *text, size_t length, const char *word);
-
-// Whether text is valid UTF-8.
-bool text_is_whole(const char *text);

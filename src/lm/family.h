@@ -1,0 +1,60 @@
+// How Hugging Face folders spell each family: the settings in config.json, and the names of the tensors.
+#pragma once
+
+#include "format/json.h"
+#include "lm/model.h"
+#include "nn/block.h"
+
+typedef enum setting_kind {
+    SETTING_SIZE,       // an int64_t. Null, and a default of 0, leave it to follow from the others
+    SETTING_RANK,       // an int64_t. Null is TD_NO_RANK
+    SETTING_NUMBER,     // a double above 0
+    SETTING_FLAG,       // a bool
+    SETTING_NOT_FLAG,   // a bool that says the opposite
+    SETTING_ACTIVATION, // a td_activation, by name
+    SETTING_FIXED,      // a flag that Treadle handles at its default only, and has no field for
+} setting_kind;
+
+typedef struct setting {
+    const char *key;
+    setting_kind kind;
+    size_t offset;   // in td_model_config
+    double fallback; // what transformers takes when the key is missing
+} setting;
+
+typedef struct renaming {
+    const char *ours, *theirs;
+} renaming;
+
+// Each list ends in an empty entry.
+typedef struct hub_family {
+    const char *model_type, *architecture;
+    const setting *settings;
+    const char *prefix;       // of every tensor but the output layer's; files may leave it out
+    const char *blocks;       // what stands between it and a block's number
+    const renaming *layers;   // outside the blocks, or within one
+    bool transposed_matrices; // those in blocks are stored [inputs, outputs]
+} hub_family;
+
+extern const hub_family hub_families[FAMILY_COUNT];
+
+#define HUB_OUTPUT_NAME "lm_head.weight"
+
+typedef struct hub_name {
+    char text[96];
+} hub_name;
+
+// The name in a file of the parameter that the decoder calls `name`.
+hub_name hub_name_of(td_family family, const char *name, bool prefixed);
+
+// Whether a file holds that parameter's transpose.
+bool hub_transposes(td_family family, const char *name, int rank);
+
+// Whether a tensor in a file is a mask or a table of frequencies, which older writers saved.
+bool hub_name_is_buffer(const char *name);
+
+// config.json and generation_config.json (settings.c). `generation` may be absent. Reading fills in the
+// model's config, sampling and special ids; the documents that writing returns are yours to json_release.
+void settings_read(td_context *c, td_model *model, json config, json generation);
+json settings_to_json(failure *f, const td_model *model);
+json generation_to_json(failure *f, const td_model *model);

@@ -1,0 +1,194 @@
+// Reading a model from a Hugging Face folder, one tensor at a time.
+#include <string.h>
+
+#include "lm/folder.h"
+#include "text/tokenizer.h"
+#include "treadle/element.h"
+#include "treadle/format.h"
+#include "treadle/gradient.h"
+#include "treadle/plan.h"
+#include "treadle/product.h"
+#include "treadle/reduce.h"
+#include "treadle/view.h"
+
+const char *const companion_names[] = {
+    GENERATION_FILE, TOKENIZER_FILE, TOKENIZER_CONFIG_FILE, "special_tokens_map.json", "added_tokens.json",
+    "vocab.json",    "merges.txt",   "tokenizer.model",     "chat_template.jinja",     NULL,
+};
+
+const companion *companion_named(const td_model *model, const char *name) {
+    for (size_t i = 0; i < model->companions.count; i++)
+        if (strcmp(model->companions.items[i].name, name) == 0) return &model->companions.items[i];
+    return NULL;
+}
+
+static void read_companions(failure *f, td_model *model, const char *folder) {
+    for (const char *const *name = companion_names; *name; name++) {
+        char *path = path_join(f, folder, *name);
+        if (path && path_kind_of(path) == PATH_FILE && LIST_RESERVE(f, model->companions, 1)) {
+            companion *file = &model->companions.items[model->companions.count++];
+            *file = (companion){*name};
+            file->bytes = file_read(f, path, JSON_MAX_BYTES, &file->size);
+        }
+        td_free(path);
+    }
+}
+
+// An absent value if the folder had no such file. `path` must outlive it.
+static json parse_companion(failure *f, const td_model *model, const char *path) {
+    const companion *file = path ? companion_named(model, path_name(path)) : NULL;
+    if (!file) return (json){.f = f};
+    json root = json_parse(f, path, file->bytes, file->size);
+    json_expect(root, json_type_object);
+    return root;
+}
+
+static void read_settings(td_context *c, td_model *model, const char *folder) {
+    char *config_path = path_join(&c->failure, folder, CONFIG_FILE);
+    char *generation_path = path_join(&c->failure, folder, GENERATION_FILE);
+    if (config_path && path_kind_of(config_path) == PATH_MISSING)
+        td_fail(c, TD_ERROR_FILE, "%s: it has no " CONFIG_FILE ", so it is not a model's folder", folder);
+    json config = json_read(&c->failure, config_path);
+    json generation = parse_companion(&c->failure, model, generation_path);
+    if (context_ok(c)) settings_read(c, model, config, generation);
+    json_release(generation);
+    json_release(config);
+    td_free(generation_path);
+    td_free(config_path);
+}
+
+// What is wrong with the tokenizer is kept until someone needs it.
+static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
+    char *path = path_join(&c->failure, folder, TOKENIZER_FILE);
+    if (!path) return;
+    json root = parse_companion(&c->failure, model, path);
+    if (!json_present(root))
+        td_fail(c, TD_ERROR_FILE, "%s: it has no " TOKENIZER_FILE ", which text needs; save one there",
+                folder);
+    td_tokenizer *tokenizer = context_ok(c) ? tokenizer_from_json(c, root) : NULL;
+    if (td_tokenizer_size(tokenizer) > model->config.vocabulary)
+        td_fail(c, TD_ERROR_FORMAT, "%s: it has %d tokens, but the model's vocabulary is %lld", path,
+                td_tokenizer_size(tokenizer), (long long)model->config.vocabulary);
+    if (context_ok(c)) {
+        model->tokenizer = tokenizer_retain(tokenizer);
+    } else if (td_error(c) != TD_ERROR_MEMORY) {
+        model->no_tokenizer = c->failure;
+        c->failure = (failure){0};
+    }
+    td_tokenizer_destroy(tokenizer);
+    json_release(root);
+    td_free(path);
+}
+
+typedef struct weights {
+    const char *folder;
+    td_tensor_file *file;
+    const td_model_config *config;
+    bool trainable, prefixed;
+    td_map *taken; // by their names in the file
+} weights;
+
+// The name under which the file holds a parameter. Either end of a tied pair will do.
+static hub_name stored_name(const weights *w, const char *name) {
+    hub_name stored = hub_name_of(w->config->block.family, name, w->prefixed);
+    bool only_output = strcmp(name, "tokens.weight") == 0 && !w->config->untied &&
+                       !td_tensor_file_find(w->file, stored.text) &&
+                       td_tensor_file_find(w->file, HUB_OUTPUT_NAME);
+    return only_output ? (hub_name){HUB_OUTPUT_NAME} : stored;
+}
+
+static bool check_entry(td_context *c, const weights *w, const char *name, td_shape shape) {
+    const td_tensor_entry *entry = td_tensor_file_find(w->file, name);
+    if (!entry)
+        td_fail(c, TD_ERROR_FORMAT, "%s: the weights lack \"%s\", which " CONFIG_FILE " calls for", w->folder,
+                name);
+    else if (!entry->readable || !dtype_is_float(entry->dtype))
+        td_fail(c, TD_ERROR_UNSUPPORTED, "%s: \"%s\" is %s, but Treadle reads only f32, f16 and bf16 weights",
+                entry->path, name, entry->dtype_name);
+    else if (entry->shape.rank != shape.rank ||
+             memcmp(entry->shape.sizes, shape.sizes, (size_t)shape.rank * sizeof(int64_t)) != 0)
+        td_fail(c, TD_ERROR_FORMAT, "%s: \"%s\" is %s, but " CONFIG_FILE " makes it %s", entry->path, name,
+                shape_text(entry->shape.rank, entry->shape.sizes).text,
+                shape_text(shape.rank, shape.sizes).text);
+    return context_ok(c);
+}
+
+static td_tensor *read_f32(td_context *c, const weights *w, const char *name, td_shape shape,
+                           bool transposed) {
+    if (!check_entry(c, w, name, transposed ? TD_SHAPE(shape.sizes[1], shape.sizes[0]) : shape)) return NULL;
+    td_tensor *x = td_empty(c, TD_F32, shape);
+    return td_tensor_file_read_into(c, transposed ? td_transpose(c, x, 0, 1) : x, w->file, name) ? x : NULL;
+}
+
+static td_tensor *supply_from_file(td_context *c, const char *name, td_shape shape, td_initial initial,
+                                   void *user) {
+    (void)initial;
+    const weights *w = user;
+    hub_name stored = stored_name(w, name);
+    td_tensor *x =
+        read_f32(c, w, stored.text, shape, hub_transposes(w->config->block.family, name, shape.rank));
+    if (w->trainable)
+        x = td_track(c, x);
+    else if (shape.rank == 2 &&
+             !path_ends_with(name, ".latent_up.weight")) // a cache uses that one head by head
+        x = td_encode(c, x);
+    return td_map_add(c, w->taken, stored.text, x);
+}
+
+// Whether a tied model's file holds two different matrices. transformers then uses both, and so do we.
+static bool tie_is_broken(td_context *c, const weights *w) {
+    hub_name tokens = stored_name(w, "tokens.weight");
+    if (strcmp(tokens.text, HUB_OUTPUT_NAME) == 0 || !td_tensor_file_find(w->file, HUB_OUTPUT_NAME))
+        return false;
+    td_scope scope = td_scope_begin(c);
+    td_shape shape = TD_SHAPE(w->config->vocabulary, w->config->block.width);
+    td_tensor *embedding = read_f32(c, w, tokens.text, shape, false);
+    td_tensor *projection = read_f32(c, w, HUB_OUTPUT_NAME, shape, false);
+    bool differ = td_item(c, td_any(c, td_not_equal(c, embedding, projection), (td_reduce_options){0})) != 0;
+    td_scope_end(c, scope);
+    return differ;
+}
+
+// A tensor that is left over belongs to a setting that we do not know, and would have changed the result.
+static void check_all_taken(td_context *c, const weights *w) {
+    for (size_t i = 0; i < td_tensor_file_count(w->file); i++) {
+        const td_tensor_entry *entry = td_tensor_file_entry(w->file, i);
+        if (!td_map_find(w->taken, entry->name) && !hub_name_is_buffer(entry->name) &&
+            strcmp(entry->name, HUB_OUTPUT_NAME) != 0)
+            td_fail(c, TD_ERROR_UNSUPPORTED,
+                    "%s: \"%s\" has no place in the model that " CONFIG_FILE " describes", entry->path,
+                    entry->name);
+    }
+}
+
+static void read_weights(td_context *c, td_model *model, const char *folder, bool trainable) {
+    weights w = {folder, td_tensor_file_open(c, folder), &model->config, trainable};
+    w.taken = td_map_create(c);
+    if (context_ok(c)) {
+        td_family family = model->config.block.family;
+        w.prefixed = !td_tensor_file_find(w.file, hub_name_of(family, "norm.weight", false).text);
+        model->config.untied = model->config.untied || tie_is_broken(c, &w);
+        model->network =
+            decoder_create(c, &model->config, (td_network_options){.supply = supply_from_file, .user = &w});
+        check_all_taken(c, &w);
+    }
+    if (model->network) model->network->options = (td_network_options){0};
+    td_map_destroy(c, w.taken);
+    td_tensor_file_close(w.file);
+}
+
+td_model *td_model_load(td_context *c, const char *folder, td_model_load_options options) {
+    if (!context_ok(c)) return NULL;
+    if (!folder) return refuse(c, "model_load: folder is NULL");
+    if (td_is_capturing(c)) td_fail(c, TD_ERROR_STATE, "model_load: it cannot be captured");
+    if (path_kind_of(folder) != PATH_FOLDER)
+        td_fail(c, TD_ERROR_FILE, "%s: %s; a model is a folder that holds " CONFIG_FILE " and " WEIGHTS_FILE,
+                folder, path_kind_of(folder) == PATH_MISSING ? "no such folder" : "not a folder");
+    td_model *model = model_begin(c);
+    if (!model) return NULL;
+    read_companions(&c->failure, model, folder);
+    read_settings(c, model, folder);
+    read_tokenizer(c, model, folder);
+    read_weights(c, model, folder, options.trainable);
+    return model_if_whole(c, model);
+}

@@ -1,0 +1,109 @@
+// Writing a model as a Hugging Face folder.
+#include <string.h>
+
+#include "format/safetensors.h"
+#include "lm/folder.h"
+#include "text/tokenizer.h"
+#include "treadle/gradient.h"
+#include "treadle/product.h"
+#include "treadle/view.h"
+
+typedef struct saving {
+    failure *f;
+    const char *folder;
+    staging files;
+} saving;
+
+static output *begin_file(saving *s, const char *name) {
+    char *path = path_join(s->f, s->folder, name);
+    output *out = path ? staging_add(s->f, &s->files, path) : NULL;
+    td_free(path);
+    return out;
+}
+
+static void add_document(saving *s, const char *name, json root) {
+    output *out = begin_file(s, name);
+    if (out) json_write(root, out);
+    json_release(root);
+}
+
+// Whether a file of that name is written from the model's own state.
+static bool is_made_anew(const td_model *model, const char *name) {
+    if (strcmp(name, GENERATION_FILE) == 0) return !companion_named(model, name);
+    bool is_tokenizers = strcmp(name, TOKENIZER_FILE) == 0 || strcmp(name, TOKENIZER_CONFIG_FILE) == 0;
+    return is_tokenizers && model->tokenizer && !companion_named(model, name);
+}
+
+static void add_companions(saving *s, const td_model *model) {
+    for (size_t i = 0; i < model->companions.count; i++) {
+        const companion *file = &model->companions.items[i];
+        output *out = begin_file(s, file->name);
+        if (out) output_write(s->f, out, file->bytes, file->size);
+    }
+    if (is_made_anew(model, GENERATION_FILE))
+        add_document(s, GENERATION_FILE, generation_to_json(s->f, model));
+    if (is_made_anew(model, TOKENIZER_FILE))
+        add_document(s, TOKENIZER_FILE, tokenizer_to_json(s->f, model->tokenizer));
+    if (is_made_anew(model, TOKENIZER_CONFIG_FILE))
+        add_document(s, TOKENIZER_CONFIG_FILE,
+                     tokenizer_config_json(s->f, model->tokenizer, model->config.context));
+}
+
+static void add_weights(td_context *c, saving *s, const td_model *model) {
+    td_family family = model->config.block.family;
+    const td_map *parameters = td_model_parameters(model);
+    td_map *stored = td_map_create(c);
+    td_scope scope = td_scope_begin(c);
+    bool tracking = td_set_tracking(c, false);
+    for (size_t i = 0; i < td_map_count(parameters); i++) {
+        const char *name = td_map_name(parameters, i);
+        td_tensor *x = td_map_tensor(parameters, i);
+        if (td_is_encoded(x)) x = td_decode(c, x);
+        if (hub_transposes(family, name, td_rank(x))) x = td_transpose(c, x, 0, 1);
+        td_map_add(c, stored, hub_name_of(family, name, true).text, x);
+    }
+    td_safetensors_options options = {.metadata = &(td_metadata){"format", "pt"}, .metadata_count = 1};
+    output *out = begin_file(s, WEIGHTS_FILE);
+    if (out) safetensors_write(c, out, stored, options);
+    td_set_tracking(c, tracking);
+    td_scope_end(c, scope);
+    td_map_destroy(c, stored);
+}
+
+static void refuse_if_present(saving *s, const char *name) {
+    char *path = path_join(s->f, s->folder, name);
+    if (path && path_kind_of(path) != PATH_MISSING)
+        fail(s->f, TD_ERROR_FILE, "%s: it exists already; choose another folder, or ask to overwrite", path);
+    td_free(path);
+}
+
+static void remove_if_present(saving *s, const char *name) {
+    char *path = path_join(s->f, s->folder, name);
+    if (path && path_kind_of(path) == PATH_FILE) file_remove(s->f, path);
+    td_free(path);
+}
+
+void td_model_save(td_context *c, const td_model *model, const char *folder, td_model_save_options options) {
+    if (!check_model(c, "model_save", model)) return;
+    if (!folder) refuse(c, "model_save: folder is NULL");
+    saving s = {&c->failure, folder};
+    if (!options.overwrite) {
+        refuse_if_present(&s, CONFIG_FILE);
+        refuse_if_present(&s, WEIGHTS_FILE);
+        refuse_if_present(&s, INDEX_FILE);
+        for (const char *const *name = companion_names; *name; name++)
+            refuse_if_present(&s, *name);
+    }
+    if (!context_ok(c) || !folder_make(s.f, folder)) return;
+
+    // config.json comes last, since it is what makes the folder a model's.
+    add_companions(&s, model);
+    add_weights(c, &s, model);
+    add_document(&s, CONFIG_FILE, settings_to_json(s.f, model));
+    staging_end(s.f, &s.files);
+
+    // What is left of an earlier model would be read as part of this one.
+    remove_if_present(&s, INDEX_FILE);
+    for (const char *const *name = companion_names; *name; name++)
+        if (!companion_named(model, *name) && !is_made_anew(model, *name)) remove_if_present(&s, *name);
+}
