@@ -23,11 +23,15 @@ PEERS = {
 }
 PRECISIONS = ("f32", "mixed")
 
-# PyTorch is faster when malloc keeps what it has freed.
 PYTORCH_ENVIRONMENT = {
+    # PyTorch is faster when malloc keeps what it has freed.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 36),
     "TORCHINDUCTOR_CACHE_DIR": str(CACHE / "inductor"),
+    # conda-forge's build keeps SLEEF in a library of its own, which torch.compile's kernels do not link.
+    "LD_PRELOAD": " ".join(map(str, Path(sys.prefix, "lib").glob("libsleef.so"))),
+    # Where vector kernels do not load, fail. torch.compile would fall back to scalar ones without a word.
+    "TORCHINDUCTOR_VEC_ISA_OK": "1",
 }
 
 
