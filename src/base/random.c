@@ -11,7 +11,7 @@ double random_unit(uint64_t key, uint64_t counter) {
 }
 
 uint64_t random_below(uint64_t key, uint64_t counter, uint64_t limit) {
-    return (uint64_t)((unsigned __int128)random_bits(key, counter) * limit >> 64);
+    return scaled_below(random_bits(key, counter), limit);
 }
 
 // A Feistel network permutes the numbers of 2 * half bits; following it until it lands below `count`

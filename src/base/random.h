@@ -29,6 +29,11 @@ uint64_t random_bits(uint64_t key, uint64_t counter);
 // Uniform in [0, 1), with 53 bits.
 double random_unit(uint64_t key, uint64_t counter);
 
+// Random bits as a number in [0, limit).
+static inline uint64_t scaled_below(uint64_t bits, uint64_t limit) {
+    return (uint64_t)((unsigned __int128)bits * limit >> 64);
+}
+
 // Uniform in [0, limit), to within limit / 2^64.
 uint64_t random_below(uint64_t key, uint64_t counter, uint64_t limit);
 

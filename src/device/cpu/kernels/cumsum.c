@@ -1,0 +1,90 @@
+// Running sums, each in its line's own order, in f64 or wrapping in 64 bits. Lines that interleave in memory
+// advance together.
+#include "device/cpu/kernels/staging.h"
+#include "device/cpu/vector/vector.h"
+#include "device/cpu/walk.h"
+
+enum { TILE = 4096, MAX_STRIP = 1024, NARROW_ROW = 8 };
+
+typedef union running_total {
+    double real;
+    uint64_t whole;
+} running_total;
+
+typedef struct cumsum_scratch {
+    int64_t tile[TILE];
+    running_total totals[MAX_STRIP];
+} cumsum_scratch;
+
+// y[i] = total += x[i]
+INLINE void add_one(td_dtype dtype, running_total *total, void *y, const void *x, int64_t i) {
+    if (dtype == TD_F32) ((float *)y)[i] = (float)(total->real += ((const float *)x)[i]);
+    if (dtype == TD_F64) ((double *)y)[i] = total->real += ((const double *)x)[i];
+    if (dtype == TD_I64) ((uint64_t *)y)[i] = total->whole += ((const uint64_t *)x)[i];
+}
+
+// There is a total for each column if the sums run `down`, and otherwise one for each row.
+INLINE void add_tile(td_dtype dtype, bool down, running_total *restrict totals, matrix y, matrix x,
+                     int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++) {
+        void *to = row_data(y, row), *from = row_data(x, row);
+        if (down) {
+            for (int64_t i = 0; i < columns; i++)
+                add_one(dtype, &totals[i], to, from, i);
+            continue;
+        }
+        running_total total = totals[row];
+        for (int64_t i = 0; i < columns; i++)
+            add_one(dtype, &total, to, from, i);
+        totals[row] = total;
+    }
+}
+
+static void run_tile(worker *w, bool down, matrix y, matrix x, int64_t rows, int64_t columns) {
+    cumsum_scratch *scratch = scratch_after_interpreter(w);
+    td_dtype dtype = working_dtype(y.dtype);
+    matrix sums = workplace(y, columns, dtype, scratch->tile);
+    x = staged(w, x, rows, columns, dtype, scratch->tile);
+    switch (dtype) {
+    case TD_F32: add_tile(TD_F32, down, scratch->totals, sums, x, rows, columns); break;
+    case TD_F64: add_tile(TD_F64, down, scratch->totals, sums, x, rows, columns); break;
+    default: add_tile(TD_I64, down, scratch->totals, sums, x, rows, columns);
+    }
+    move_tile(w, y, sums, rows, columns);
+}
+
+static void run(worker *w, const launch *l) {
+    lines all;
+    lines_find(&all, l, ((const line_options *)l->options)->axis);
+    int64_t length = all.along.size, each = divide_up(walk_count(&all.strips.outer), w->team->count);
+    bool down = lines_interleave(&all) && each >= NARROW_ROW;
+    bool crosses = lines_interleave(&all) || all.along.strides[1] != 1; // so a tile should span several lines
+    strips_cut(&all.strips,
+               smaller(MAX_STRIP,
+                       down ? round_up(each, 16) : smaller(each, larger(TILE / length, crosses ? 32 : 1))));
+
+    cumsum_scratch *scratch = scratch_after_interpreter(w);
+    share tasks = team_share(w->team, all.strips.count, 1);
+    for (int64_t task = tasks.first; task < tasks.end; task++) {
+        strip s = strip_at(&all.strips, task);
+        memset(scratch->totals, 0, (size_t)s.length * sizeof(running_total));
+        for (int64_t first = 0, step = TILE / s.length; first < length; first += step) {
+            matrix x = matrix_at(lines_matrix(&all, &s, 0), 0, first),
+                   y = matrix_at(lines_matrix(&all, &s, 1), 0, first);
+            int64_t count = smaller(step, length - first);
+            if (down)
+                run_tile(w, true, matrix_transposed(y), matrix_transposed(x), count, s.length);
+            else
+                run_tile(w, false, y, x, s.length, count);
+        }
+    }
+}
+
+// One addition waits for the last, so each costs what many independent ones do.
+static kernel_needs needs(const cpu *machine, const launch *l) {
+    (void)machine;
+    return (kernel_needs){0, INTERPRETER_SCRATCH + sizeof(cumsum_scratch),
+                          16 * (double)layout_count(l->inputs[0].layout), launch_bytes(l)};
+}
+
+const cpu_kernel ISA(cumsum_kernel) = {needs, run};
