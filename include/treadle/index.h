@@ -4,7 +4,7 @@
 //
 // An into-form writes to `out`, which has the result's dtype and shape, and returns it. td_index_add and the
 // scatters can run in place on x, and then touch only the indexed elements; the others cannot. Any overlap
-// gives what copies would give.
+// gives what copies would give. f16 and bf16 are added in an f32 copy, and rounded once.
 #ifndef TREADLE_INDEX_H
 #define TREADLE_INDEX_H
 
@@ -40,8 +40,9 @@ td_tensor *td_pad(td_context *c, td_tensor *x, td_pad_options options);
 // Whole slices of x along an axis, whose place the axes of `indices` take: for axis 0, x[indices].
 td_tensor *td_take(td_context *c, td_tensor *x, td_tensor *indices, int axis);
 
-// A copy of x with x[indices] = source, or += source, along an axis. `source` has x's dtype, and broadcasts
-// to the shape that td_take would give. Repeated indices apply in order: the last put stays, and all add.
+// A copy of x with x[indices] = source, or += source, along an axis. `source` is cast to x's dtype, and
+// broadcasts to the shape that td_take would give. Repeated indices apply in order: the last put stays, and
+// all add.
 td_tensor *td_put(td_context *c, td_tensor *x, int axis, td_tensor *indices, td_tensor *source);
 td_tensor *td_index_add(td_context *c, td_tensor *x, int axis, td_tensor *indices, td_tensor *source);
 
@@ -53,7 +54,7 @@ td_tensor *td_put_into(td_context *c, td_tensor *out, int axis, td_tensor *indic
 td_tensor *td_gather(td_context *c, td_tensor *x, td_tensor *indices, int axis);
 
 // A copy of x with, for axis 1, x[i, indices[i, j]] = source[i, j], or += it. `indices` is as for td_gather,
-// and `source` has x's dtype and broadcasts to the indices' shape. Repeated indices apply in order.
+// and `source` is cast to x's dtype and broadcasts to the indices' shape. Repeated indices apply in order.
 td_tensor *td_scatter(td_context *c, td_tensor *x, int axis, td_tensor *indices, td_tensor *source);
 td_tensor *td_scatter_add(td_context *c, td_tensor *x, int axis, td_tensor *indices, td_tensor *source);
 

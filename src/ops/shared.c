@@ -1,0 +1,66 @@
+// Checks and steps that several families of ops have in common.
+#include "ops/shared.h"
+
+#include "treadle/create.h"
+#include "treadle/element.h"
+
+bool check_axes(td_context *c, const char *name, td_axes *axes, int rank, unsigned *mask) {
+    *mask = 0;
+    if (axes->count < 0 || axes->count > TD_MAX_RANK)
+        return refuse(c, "%s: %d axes are named, among %d", name, axes->count, rank);
+    for (int *axis = axes->list; axis < axes->list + axes->count; axis++) {
+        if (!check_axis(c, name, axis, rank)) return false;
+        if (*mask >> *axis & 1) return refuse(c, "%s: axis %d is named twice", name, *axis);
+        *mask |= 1u << *axis;
+    }
+    return true;
+}
+
+bool check_index(td_context *c, const char *name, const td_tensor *x, const int64_t *index, size_t count,
+                 int64_t *offset) {
+    if (!check_tensor(c, name, "x", x)) return false;
+    const layout *l = &x->layout;
+    if (count != (size_t)l->rank)
+        return refuse(c, "%s: %zu indices for shape %s", name, count, SHAPE_TEXT(x));
+    if (count && !index) return refuse(c, "%s: index is NULL", name);
+    *offset = l->offset;
+    for (int axis = 0; axis < l->rank; axis++) {
+        if (index[axis] < -l->sizes[axis] || index[axis] >= l->sizes[axis])
+            return refuse(c, "%s: index %s is outside shape %s", name, shape_text(l->rank, index).text,
+                          SHAPE_TEXT(x));
+        *offset += (index[axis] < 0 ? index[axis] + l->sizes[axis] : index[axis]) * l->strides[axis];
+    }
+    return true;
+}
+
+td_tensor *widened(td_context *c, td_tensor *x) {
+    return td_dtype_of(x) == TD_F16 || td_dtype_of(x) == TD_BF16 ? td_cast(c, x, TD_F32) : x;
+}
+
+td_tensor *part_of(td_context *c, td_tensor *x, int axis, int64_t start, int64_t length) {
+    td_tensor *part = x ? tensor_view(c, x, &x->layout) : NULL;
+    if (!part) return NULL;
+    if (length > 0) part->layout.offset += start * x->layout.strides[axis];
+    part->layout.sizes[axis] = length;
+    return part;
+}
+
+td_tensor *gradient_so_far(td_context *c, gradient_call *call, int input) {
+    const layout *l = call_input_layout(call, input);
+    td_tensor *gathered = call_take(c, call, input);
+    return gathered ? gathered : td_zeros(c, l->dtype, layout_shape(l));
+}
+
+td_tensor *end_op(td_context *c, td_scope scope, td_tensor *out, td_tensor *result) {
+    if (out == FRESH && context_ok(c)) return td_scope_return(c, scope, result);
+    td_scope_end(c, scope);
+    return context_ok(c) ? out : NULL;
+}
+
+td_tensor *end_op_by_copy(td_context *c, const char *name, td_scope scope, td_tensor *out,
+                          td_tensor *result) {
+    const layout *l = result ? &result->layout : NULL;
+    if (out != FRESH && l && op_check_out(c, name, &result, 1, out, l->dtype, l->rank, l->sizes))
+        td_copy_into(c, out, result);
+    return end_op(c, scope, out, result);
+}

@@ -1,0 +1,112 @@
+// Moving values between tensors and the caller's memory: whole tensors, and single elements.
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "ops/shared.h"
+#include "treadle/create.h"
+#include "treadle/element.h"
+#include "treadle/gradient.h"
+
+static bool check_transfer(td_context *c, const char *name, td_tensor *x, td_dtype dtype, const void *values,
+                           int64_t count) {
+    if (!check_tensor(c, name, "x", x) || !check_shape(c, name, dtype, x->layout.rank, x->layout.sizes))
+        return false;
+    if (c->capture)
+        return fail(&c->failure, TD_ERROR_STATE, "%s: values cannot be read or written under capture", name);
+    if (count != td_count(x))
+        return refuse(c, "%s: %" PRId64 " values, but %s has %" PRId64, name, count, SHAPE_TEXT(x),
+                      td_count(x));
+    if (count > 0 && !values) return refuse(c, "%s: values is NULL", name);
+    return tensor_settle(c, name, x);
+}
+
+static bool check_writable(td_context *c, const char *name, const td_tensor *x) {
+    return !x->storage->read_only || refuse(c, "%s: this %s tensor is read-only", name, SHAPE_TEXT(x));
+}
+
+// Copying in values is not an op of the model's, so it is allowed on a tracked tensor.
+static void copy_untracked(td_context *c, td_tensor *to, td_tensor *from) {
+    bool was_tracking = td_set_tracking(c, false);
+    td_copy_into(c, to, from);
+    td_set_tracking(c, was_tracking);
+}
+
+static bool is_aligned(const void *values, td_dtype dtype) {
+    return (uintptr_t)values % td_dtype_size(dtype) == 0;
+}
+
+static void read_values(td_context *c, const char *name, td_tensor *x, td_dtype dtype, void *values,
+                        int64_t count) {
+    if (!check_transfer(c, name, x, dtype, values, count) || count == 0) return;
+    td_scope scope = td_scope_begin(c);
+    bool as_it_lies = dtype == x->layout.dtype && td_is_contiguous(x);
+    if (!as_it_lies && is_aligned(values, dtype)) {
+        copy_untracked(c, td_wrap(c, dtype, td_shape_of(x), values, (td_wrap_options){0}), x);
+    } else {
+        td_tensor *dense = as_it_lies ? x : tensor_new(c, dtype, x->layout.rank, x->layout.sizes);
+        if (as_it_lies || op_copy(c, dense, x))
+            memmove(values, td_const_data(c, dense), (size_t)(count * dtype_size(dtype)));
+    }
+    td_scope_end(c, scope);
+}
+
+void td_read(td_context *c, td_tensor *x, td_dtype dtype, void *values, int64_t count) {
+    read_values(c, "read", x, dtype, values, count);
+}
+
+void td_write(td_context *c, td_tensor *x, td_dtype dtype, const void *values, int64_t count) {
+    if (!check_transfer(c, "write", x, dtype, values, count) || !check_writable(c, "write", x) || count == 0)
+        return;
+    if (dtype == x->layout.dtype && td_is_contiguous(x)) {
+        uint8_t *bytes = memmove(td_data(c, x), values, (size_t)(count * dtype_size(dtype)));
+        for (int64_t i = 0; dtype == TD_BOOL && i < count; i++)
+            bytes[i] = bytes[i] != 0;
+        return;
+    }
+    if (layout_may_repeat(&x->layout))
+        refuse(c, "write: this %s view may hold an element twice", SHAPE_TEXT(x));
+    td_scope scope = td_scope_begin(c);
+    copy_untracked(
+        c, x,
+        dtype != TD_BOOL && is_aligned(values, dtype)
+            ? td_wrap(c, dtype, td_shape_of(x), (void *)values, (td_wrap_options){.read_only = true})
+            : td_from_array(c, dtype, td_shape_of(x), values));
+    td_scope_end(c, scope);
+}
+
+static double value_of(td_context *c, const char *name, td_tensor *x) {
+    float narrow = NAN;
+    double wide = NAN;
+    if (td_dtype_of(x) == TD_F32) {
+        read_values(c, name, x, TD_F32, &narrow, 1);
+        return narrow;
+    }
+    read_values(c, name, x, TD_F64, &wide, 1);
+    return wide;
+}
+
+double td_item(td_context *c, td_tensor *x) {
+    if (td_count(x) != 1) refuse(c, "item: x is %s, not one element", SHAPE_TEXT(x));
+    return value_of(c, "item", x);
+}
+
+static td_tensor *element_at(td_context *c, const char *name, td_tensor *x, const int64_t *index,
+                             size_t count) {
+    layout element = {td_dtype_of(x)};
+    return check_index(c, name, x, index, count, &element.offset) ? tensor_view(c, x, &element) : NULL;
+}
+
+double td_get(td_context *c, td_tensor *x, const int64_t *index, size_t count) {
+    td_scope scope = td_scope_begin(c);
+    double value = value_of(c, "get", element_at(c, "get", x, index, count));
+    td_scope_end(c, scope);
+    return value;
+}
+
+void td_set(td_context *c, td_tensor *x, const int64_t *index, size_t count, double value) {
+    td_scope scope = td_scope_begin(c);
+    td_tensor *element = element_at(c, "set", x, index, count);
+    if (element && check_writable(c, "set", x)) op_copy(c, element, td_scalar(c, value));
+    td_scope_end(c, scope);
+}
