@@ -20,7 +20,7 @@ typedef struct td_trainer_options {
     int64_t accumulate;
     td_optimizer_options optimizer; // for a language model, `is_hidden` and `precision` are filled in
     td_precision precision;
-    double dropout; // in a language model
+    double dropout; // in transformer blocks, as in td_batch
     uint64_t seed;  // of dropout and of the order of the data
 
     // Bytes for gradients, optimiser state and working memory; default: what the machine has available.
@@ -84,15 +84,21 @@ typedef struct td_train_options {
 // Trains a language model on a dataset, and returns the last whole step, after a failure too.
 td_step td_train(td_context *c, td_model *model, const td_dataset *dataset, td_train_options options);
 
-// What td_fit minimises: loss(predict(x), y).
+// What td_fit minimises: loss(layer(x), y), or loss(predict(x), y).
 typedef struct td_objective {
-    const td_map *parameters; // the tracked ones are trained
-    td_tensor *(*predict)(td_context *c, td_tensor *x, void *user);
+    const td_layer *layer;
+
+    // In place of a layer: any function, and its parameters, of which the tracked ones are trained.
+    // `batch` carries the precision, and a generator for dropout.
+    td_tensor *(*predict)(td_context *c, td_tensor *x, const td_batch *batch, void *user);
+    const td_map *parameters;
     void *user;
+
     // The mean over the examples given, such as td_cross_entropy or td_mean_squared_error.
     td_tensor *(*loss)(td_context *c, td_tensor *prediction, td_tensor *y);
-    // Both functions are captured once and then replayed. Set this if they must read values, or differ from
-    // call to call: they are then called for every batch.
+
+    // The prediction and the loss are captured once and then replayed. Set this if they must read values,
+    // or differ from call to call: they are then run anew for every batch.
     bool uncaptured;
 } td_objective;
 

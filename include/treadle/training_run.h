@@ -47,6 +47,7 @@ typedef struct td_run_settings {
 
 typedef struct td_run_progress {
     td_step step;
+    int64_t steps; // in all. A run by the clock revises it until it saves or its rate starts to fall
     bool logged;            // whether metrics.jsonl has a line for this step
     double validation_loss; // NaN unless it was measured after this step
     double tokens_per_second, seconds_left;
@@ -67,6 +68,9 @@ typedef struct td_run_options {
     void (*on_step)(const td_run_progress *progress, void *user);
     void *user;
 } td_run_options;
+
+// Fails if the options are out of range or contradict each other. It looks at no file.
+void td_run_check(td_context *c, td_run_options options);
 
 typedef struct td_run td_run;
 

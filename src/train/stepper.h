@@ -1,0 +1,60 @@
+// The one training step, for any loss: a gradient plan replayed for each part of the batch, then the update.
+#pragma once
+
+#include "treadle/plan.h"
+#include "treadle/random.h"
+#include "treadle/train.h"
+
+enum { MAX_STEP_INPUTS = 3 };
+
+typedef struct step_recipe {
+    const td_map *parameters;
+
+    // The batch is these arrays, each of shape [batch, ...].
+    int input_count;
+    td_dtype dtypes[MAX_STEP_INPUTS];
+    td_shape shapes[MAX_STEP_INPUTS];
+
+    // What some rows of the batch add to its loss.
+    td_tensor *(*loss)(td_context *c, td_tensor *const *rows, const td_batch *batch, void *user);
+    void *user;
+    bool uncaptured;
+    double row_bytes; // a generous guess at one row's working memory; 0 if unknown
+} step_recipe;
+
+// The plans for a batch's first part, for its further whole parts, and for a shorter last one.
+typedef enum part_kind { PART_FIRST, PART_FURTHER, PART_SHORT, PART_KINDS } part_kind;
+
+typedef struct stepper {
+    step_recipe recipe;
+    td_trainer_options options; // with `batch` and `accumulate` settled
+    td_optimizer *optimizer;
+    td_generator *generator;
+
+    int64_t part_rows;
+    td_tensor *inputs[PART_KINDS][MAX_STEP_INPUTS];
+    td_plan *gradients[PART_KINDS], *update;
+    td_tensor *loss, *rate, *norm; // f32 scalars
+
+    int64_t bytes; // of gradients, optimiser state and working memory
+    td_step last;
+} stepper;
+
+// `options.batch` is set. Close the stepper after a failure too. `name` begins the messages.
+void stepper_open(td_context *c, stepper *s, const char *name, step_recipe recipe, td_trainer_options options);
+void stepper_close(td_context *c, stepper *s);
+
+// Makes the step after s->last, and on success puts it there.
+bool stepper_step(td_context *c, stepper *s, const void *const *batch, double rate);
+
+// Returns to before the first step. The weights are left as they are.
+void stepper_rewind(td_context *c, stepper *s);
+
+// The least that gradients and optimiser state take, for so many trained values.
+double least_training_bytes(double parameters, td_optimizer_kind kind);
+
+// The bytes of all of a map's tensors.
+int64_t map_bytes(const td_map *map);
+
+// Fails with TD_ERROR_MEMORY unless `needed` bytes fit in `available`.
+bool check_memory(td_context *c, double needed, double available);

@@ -1,0 +1,102 @@
+// The training step of a language model.
+#include "train/trainer.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+#include "tensor/context.h"
+
+enum { DEFAULT_BATCH = 16, DEFAULT_CONTEXT = 1024 };
+
+// Each target's weight is its share of the whole batch, so the parts' losses add up to the batch's mean.
+static td_tensor *weighted_loss(td_context *c, td_tensor *const *rows, const td_batch *batch, void *model) {
+    return td_model_loss(c, model, rows[0], rows[1], batch, (td_model_loss_options){.token_weights = rows[2]});
+}
+
+static double row_bytes_at_most(td_model_config config, int64_t context) {
+    double block = 24 * (double)config.block.width + 6 * (double)config.block.feed_forward;
+    return sizeof(float) * (double)context * (double)(config.layers + 2) * block;
+}
+
+td_trainer *td_trainer_create(td_context *c, td_model *model, td_trainer_options options) {
+    if (!context_ok(c)) return NULL;
+    if (!model) return refuse(c, "trainer_create: model is NULL");
+    td_model_config config = td_model_config_of(model);
+    if (options.batch == 0) options.batch = DEFAULT_BATCH;
+    if (options.context == 0) options.context = smaller(config.context, DEFAULT_CONTEXT);
+    if (options.context < 1 || options.context > config.context)
+        return refuse(c, "trainer_create: context is %lld, but the model takes 1 to %lld tokens",
+                      (long long)options.context, (long long)config.context);
+    if (options.batch < 1 || options.batch > INT32_MAX / options.context)
+        return refuse(c, "trainer_create: batch is %lld; a step takes 1 to %d tokens", (long long)options.batch,
+                      INT32_MAX);
+    if (!options.optimizer.is_hidden) {
+        options.optimizer.is_hidden = td_model_is_hidden;
+        options.optimizer.user = model;
+    }
+    options.optimizer.precision = options.precision;
+
+    td_trainer *trainer = allocate_zeroed(&c->failure, 1, sizeof *trainer);
+    if (!trainer) return NULL;
+    size_t tokens = (size_t)(options.batch * options.context);
+    td_shape shape = TD_SHAPE(options.batch, options.context);
+    trainer->model = model;
+    step_recipe recipe = {
+        .parameters = td_model_parameters(model),
+        .input_count = 3,
+        .dtypes = {TD_I32, TD_I32, TD_F32},
+        .shapes = {shape, shape, shape},
+        .loss = weighted_loss,
+        .user = model,
+        .row_bytes = row_bytes_at_most(config, options.context),
+    };
+    stepper_open(c, &trainer->stepper, "trainer_create", recipe, options);
+    trainer->ids = allocate(&c->failure, tokens * sizeof(int32_t));
+    trainer->targets = allocate(&c->failure, tokens * sizeof(int32_t));
+    trainer->weights = allocate(&c->failure, tokens * sizeof(float));
+    if (context_ok(c)) return trainer;
+    td_trainer_destroy(c, trainer);
+    return NULL;
+}
+
+void td_trainer_destroy(td_context *c, td_trainer *trainer) {
+    if (!trainer) return;
+    stepper_close(c, &trainer->stepper);
+    td_free(trainer->ids);
+    td_free(trainer->targets);
+    td_free(trainer->weights);
+    td_free(trainer);
+}
+
+int64_t td_trainer_bytes(const td_trainer *trainer) {
+    return trainer ? trainer->stepper.bytes : 0;
+}
+
+td_step td_trainer_step(td_context *c, td_trainer *trainer, const int32_t *ids, const int32_t *targets,
+                        double rate) {
+    if (!trainer || !ids || !targets) {
+        refuse(c, "trainer_step: %s is NULL", !trainer ? "trainer" : !ids ? "ids" : "targets");
+        return (td_step){0};
+    }
+    if (!(rate >= 0 && isfinite(rate))) refuse(c, "trainer_step: rate is %g", rate);
+    stepper *s = &trainer->stepper;
+    int64_t tokens = s->options.batch * s->options.context, counted = 0;
+    for (int64_t i = 0; i < tokens; i++)
+        counted += targets[i] >= 0;
+    if (counted == 0) refuse(c, "trainer_step: all %lld targets are negative", (long long)tokens);
+    if (!context_ok(c)) return (td_step){0};
+
+    float weight = (float)(1 / (double)counted);
+    for (int64_t i = 0; i < tokens; i++)
+        trainer->weights[i] = weight;
+    const void *batch[] = {ids, targets, trainer->weights};
+    return stepper_step(c, s, batch, rate) ? s->last : (td_step){0};
+}
+
+bool trainer_step_on(td_context *c, td_trainer *trainer, const td_dataset *dataset, double rate) {
+    const stepper *s = &trainer->stepper;
+    td_batching batching = {s->options.batch, s->options.context, s->options.seed};
+    td_dataset_batch(c, dataset, batching, s->last.number + 1, trainer->ids, trainer->targets);
+    if (context_ok(c)) td_trainer_step(c, trainer, trainer->ids, trainer->targets, rate);
+    return context_ok(c);
+}

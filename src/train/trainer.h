@@ -1,0 +1,14 @@
+// The inside of a language model's trainer.
+#pragma once
+
+#include "train/stepper.h"
+
+struct td_trainer {
+    td_model *model;
+    stepper stepper;
+    int32_t *ids, *targets; // [batch, context], for a dataset to fill
+    float *weights;         // [batch, context]: each target's share of the loss
+};
+
+// The next step, on the dataset's batch for it. On success it is in trainer->stepper.last.
+bool trainer_step_on(td_context *c, td_trainer *trainer, const td_dataset *dataset, double rate);
