@@ -16,8 +16,9 @@ typedef enum path_kind { PATH_MISSING, PATH_FILE, PATH_FOLDER, PATH_STREAM } pat
 path_kind path_kind_of(const char *path);
 
 char *path_join(failure *f, const char *folder, const char *name);
-char *path_parent(failure *f, const char *path); // "." for a bare name
-const char *path_name(const char *path);         // the part after the last slash
+char *path_parent(failure *f, const char *path);           // "." for a bare name
+char *path_nearest_existing(failure *f, const char *path); // itself, or the first above it that exists
+const char *path_name(const char *path);                   // the part after the last slash
 bool path_ends_with(const char *path, const char *ending);
 
 // Whether `outer` is `inner` or a folder above it, once links are followed. Either may be missing, and a
@@ -63,6 +64,9 @@ size_t input_read_next(failure *f, input *in, void *buffer, size_t bytes);
 // All of a file or stream, with a zero byte after it. More than `limit` bytes is an error. `size` may be
 // NULL.
 char *file_read(failure *f, const char *path, size_t limit, size_t *size);
+
+// What has been written to a scratch output, for input_read_at. It outlives the output.
+input *output_read_back(failure *f, output *out);
 
 // A file's bytes as read-only memory, which outlives the descriptor. Touching a page that was cut from the
 // file raises SIGBUS, so map only what no one else can change, such as a scratch output.

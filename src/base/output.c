@@ -299,6 +299,18 @@ bool folder_make(failure *f, const char *folder) {
     return !failed(f);
 }
 
+input *output_read_back(failure *f, output *out) {
+    input *in = output_flush(f, out) ? allocate(f, sizeof *in + strlen(out->path) + 1) : NULL;
+    if (!in) return NULL;
+    memcpy(in->path, out->path, strlen(out->path) + 1);
+    in->size = out->size;
+    in->descriptor = fcntl(out->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (in->descriptor >= 0) return in;
+    fail_on_file(f, out->path, "read", errno);
+    input_close(in);
+    return NULL;
+}
+
 mapping output_map(failure *f, output *out) {
     if (!output_flush(f, out) || out->size == 0) return (mapping){0};
     void *bytes = mmap(NULL, (size_t)out->size, PROT_READ, MAP_SHARED, out->descriptor, 0);

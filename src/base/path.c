@@ -41,6 +41,16 @@ char *path_parent(failure *f, const char *path) {
     return length ? allocate_text(f, "%.*s", (int)length, path) : allocate_text(f, ".");
 }
 
+char *path_nearest_existing(failure *f, const char *path) {
+    char *nearest = allocate_text(f, "%s", path);
+    while (nearest && path_kind_of(nearest) == PATH_MISSING && strcmp(nearest, ".") != 0) {
+        char *parent = path_parent(f, nearest);
+        td_free(nearest);
+        nearest = parent;
+    }
+    return nearest;
+}
+
 const char *path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;

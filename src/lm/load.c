@@ -80,6 +80,18 @@ static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
     td_free(path);
 }
 
+void model_give_tokenizer(td_context *c, td_model *model, const char *folder, const td_tokenizer *tokenizer) {
+    if (model->tokenizer) return; // there is only one kind
+    if (companion_named(model, TOKENIZER_FILE) || companion_named(model, "vocab.json") ||
+        companion_named(model, "tokenizer.model"))
+        refuse(c, "%s: it has a tokenizer of its own, so it cannot take another", folder);
+    else if (td_tokenizer_size(tokenizer) > model->config.vocabulary)
+        refuse(c, "%s: its vocabulary is %lld, but the tokenizer has %d tokens", folder,
+               (long long)model->config.vocabulary, td_tokenizer_size(tokenizer));
+    else
+        model->tokenizer = tokenizer_retain(tokenizer);
+}
+
 typedef struct weights {
     const char *folder;
     td_tensor_file *file;

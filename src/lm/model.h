@@ -42,6 +42,9 @@ td_layer *decoder_create(td_context *c, const td_model_config *resolved, td_netw
 // Returns the model, or destroys it after a failure.
 td_model *model_if_whole(td_context *c, td_model *model);
 
+// Gives a tokenizer to a model that was loaded from `folder`, unless that holds another one.
+void model_give_tokenizer(td_context *c, td_model *model, const char *folder, const td_tokenizer *tokenizer);
+
 bool check_model(td_context *c, const char *op, const td_model *model);
 
 // Whether the parameter of that name belongs to a block.
