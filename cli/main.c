@@ -8,6 +8,7 @@ static const struct {
     int (*run)(int argc, const char **argv);
     const char *summary;
 } commands[] = {
+    {"train", train_command, "Train a new model on text, or tune an existing one"},
     {"inspect", inspect_command, "List the tensors and metadata of a model or a tensor file"},
 };
 

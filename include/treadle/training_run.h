@@ -20,7 +20,8 @@ typedef struct td_run_settings {
     // A new model.
     const char *arch; // "llama", "gpt" or "deepseek"
     const char *size; // "tiny", "small" or "base"
-    int64_t layers, heads, kv_heads, width, feed_forward, q_rank, kv_rank;
+    int64_t layers, heads, kv_heads, width, feed_forward, kv_rank;
+    int64_t q_rank; // or TD_ZERO: the queries are not compressed
 
     // The length: at most one of these. Default: two minutes for a new model, two epochs for tuning.
     int64_t steps;
@@ -58,7 +59,7 @@ typedef struct td_run_options {
     size_t data_count;
     const char *out;        // the model's folder
     const char *from;       // a model to tune; default: a new one
-    const char *tokenizer;  // a new model's: "bytes", the default, or a path
+    const char *tokenizer;  // "bytes" or a path; default: the tuned model's, or bytes
     const char *validation; // a file or folder, or "none"; default: the tail of the data
     td_run_settings settings;
     bool resume, overwrite;
@@ -84,12 +85,14 @@ typedef struct td_run_outlook {
     int64_t parameters, vocabulary;
     td_dataset_summary data;   // `tokens` counts those that are trained on
     int64_t validation_tokens; // 0: no validation
+    double epochs;
+    bool limited_by_data; // a run by the clock that will end early, so as not to learn the data by heart
     int64_t steps_done;        // before this process, when resuming
     double seconds;            // expected from here to the end
     int64_t memory_bytes;      // expected at the peak
 } td_run_outlook;
 
-// Its texts are borrowed from the run. All zeros for NULL.
+// Its texts live as long as those of the options do. All zeros for NULL.
 td_run_outlook td_run_describe(const td_run *run);
 
 typedef enum td_run_ending {

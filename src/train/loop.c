@@ -18,7 +18,8 @@ static bool check_options(td_context *c, const char *name, td_train_options o) {
     if (o.steps < 0 || o.steps > MAX_STEPS) refuse(c, "%s: steps is %lld", name, (long long)o.steps);
     if (!(o.epochs >= 0 && isfinite(o.epochs))) refuse(c, "%s: epochs is %g", name, o.epochs);
     if (o.steps && o.epochs) refuse(c, "%s: give steps or epochs, not both", name);
-    if ((unsigned)s.kind > TD_SCHEDULE_CONSTANT) refuse(c, "%s: %d is not a td_schedule_kind", name, (int)s.kind);
+    if ((unsigned)s.kind > TD_SCHEDULE_CONSTANT)
+        refuse(c, "%s: %d is not a td_schedule_kind", name, (int)s.kind);
     if (!(s.rate >= 0 && isfinite(s.rate))) refuse(c, "%s: rate is %g", name, s.rate);
     if (s.warmup < 0) refuse(c, "%s: warmup is %lld", name, (long long)s.warmup);
     if (!(s.decay >= 0 && s.decay <= 1)) refuse(c, "%s: decay is %g; it is a share, up to 1", name, s.decay);
@@ -51,7 +52,8 @@ static bool step_on_text(td_context *c, void *source, double rate) {
 
 td_step td_train(td_context *c, td_model *model, const td_dataset *dataset, td_train_options options) {
     if (!model || !dataset) refuse(c, "train: %s is NULL", model ? "dataset" : "model");
-    td_trainer *trainer = check_options(c, "train", options) ? td_trainer_create(c, model, options.trainer) : NULL;
+    td_trainer *trainer =
+        check_options(c, "train", options) ? td_trainer_create(c, model, options.trainer) : NULL;
     if (!trainer) return (td_step){0};
     const stepper *s = &trainer->stepper;
     run_loop(c, s, td_dataset_windows(dataset, s->options.context), options, step_on_text,
@@ -75,7 +77,8 @@ typedef struct example_source {
 static td_tensor *share_of_loss(td_context *c, td_tensor *const *rows, const td_batch *batch, void *source) {
     const example_source *examples = source;
     const td_objective *o = &examples->objective;
-    td_tensor *prediction = o->layer ? td_forward(c, o->layer, rows[0], batch) : o->predict(c, rows[0], batch, o->user);
+    td_tensor *prediction =
+        o->layer ? td_forward(c, o->layer, rows[0], batch) : o->predict(c, rows[0], batch, o->user);
     td_tensor *loss = context_ok(c) ? o->loss(c, prediction, rows[1]) : NULL;
     if (!loss || td_count(loss) != 1)
         return refuse(c, "fit: the loss is %s; it must be one number", loss ? SHAPE_TEXT(loss) : "NULL");

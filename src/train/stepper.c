@@ -56,7 +56,8 @@ static void forget_gradients(td_context *c, const stepper *s) {
 static void find_gradients(td_context *c, stepper *s, part_kind kind) {
     td_scope scope = td_scope_begin(c);
     bool was_tracking = td_set_tracking(c, true);
-    td_batch batch = {.precision = s->options.precision, .dropout = s->options.dropout, .generator = s->generator};
+    td_batch batch = {
+        .precision = s->options.precision, .dropout = s->options.dropout, .generator = s->generator};
     td_tensor *loss = s->recipe.loss(c, s->inputs[kind], &batch, s->recipe.user);
     td_backward(c, loss, NULL);
     td_set_tracking(c, false);
@@ -65,9 +66,11 @@ static void find_gradients(td_context *c, stepper *s, part_kind kind) {
     td_scope_end(c, scope);
 }
 
-static void update(td_context *c, stepper *s) {
+static void capture_update(td_context *c, stepper *s) {
     td_scope scope = td_scope_begin(c);
+    td_capture_begin(c);
     td_copy_into(c, s->norm, td_optimizer_step(c, s->optimizer, s->rate));
+    s->update = td_capture_end(c, (td_plan_options){0});
     td_scope_end(c, scope);
 }
 
@@ -106,15 +109,14 @@ static int64_t make_plans(td_context *c, stepper *s, td_recompute recompute) {
         bytes = larger(bytes, (int64_t)td_plan_bytes(s->gradients[kind]));
     }
     if (s->recipe.uncaptured || !context_ok(c)) return bytes;
-    td_capture_begin(c);
-    update(c, s);
-    s->update = td_capture_end(c, (td_plan_options){0});
+    capture_update(c, s);
     return larger(bytes, (int64_t)td_plan_bytes(s->update));
 }
 
 // Tries ever thriftier plans until their working memory fits in `room`, beside the `fixed` bytes.
 static void fit_plans(td_context *c, stepper *s, int64_t fixed, int64_t room) {
-    td_recompute recompute = s->options.precision == TD_PRECISION_MIXED ? TD_RECOMPUTE_CHEAP : TD_RECOMPUTE_NONE;
+    td_recompute recompute =
+        s->options.precision == TD_PRECISION_MIXED ? TD_RECOMPUTE_CHEAP : TD_RECOMPUTE_NONE;
     int64_t batch = s->options.batch;
     s->part_rows = divide_up(batch, larger(1, s->options.accumulate));
     while (context_ok(c)) {
@@ -147,7 +149,8 @@ static bool check_options(td_context *c, const char *name, td_trainer_options o)
     if (o.accumulate < 0 || o.accumulate > o.batch)
         refuse(c, "%s: a batch of %lld cannot be split into %lld parts", name, (long long)o.batch,
                (long long)o.accumulate);
-    if (!(o.dropout >= 0 && o.dropout < 1)) refuse(c, "%s: dropout is %g; it must be below 1", name, o.dropout);
+    if (!(o.dropout >= 0 && o.dropout < 1))
+        refuse(c, "%s: dropout is %g; it must be below 1", name, o.dropout);
     if ((unsigned)o.precision > TD_PRECISION_MIXED)
         refuse(c, "%s: %d is not a td_precision", name, (int)o.precision);
     if (o.memory_limit < 0) refuse(c, "%s: memory_limit is %lld", name, (long long)o.memory_limit);
@@ -155,7 +158,8 @@ static bool check_options(td_context *c, const char *name, td_trainer_options o)
     return context_ok(c);
 }
 
-void stepper_open(td_context *c, stepper *s, const char *name, step_recipe recipe, td_trainer_options options) {
+void stepper_open(td_context *c, stepper *s, const char *name, step_recipe recipe,
+                  td_trainer_options options) {
     *s = (stepper){.recipe = recipe, .options = options};
     if (!check_options(c, name, options)) return;
     int64_t room = options.memory_limit ? options.memory_limit : system_available_memory();
@@ -184,18 +188,14 @@ void stepper_close(td_context *c, stepper *s) {
     td_optimizer_destroy(c, s->optimizer);
 }
 
-static double value_of(td_context *c, td_tensor *scalar) {
-    float value = NAN;
-    td_read(c, scalar, TD_F32, &value, 1);
-    return value;
-}
-
 // Leaves the batch's gradients in the parameters, and returns its loss.
 static double sum_parts(td_context *c, stepper *s, const void *const *batch) {
     if (s->recipe.uncaptured) forget_gradients(c, s);
     double loss = 0;
     for (int64_t row = 0; row < s->options.batch && context_ok(c); row += s->part_rows) {
-        part_kind kind = row == 0 ? PART_FIRST : row + s->part_rows <= s->options.batch ? PART_FURTHER : PART_SHORT;
+        part_kind kind = row == 0                                 ? PART_FIRST
+                         : row + s->part_rows <= s->options.batch ? PART_FURTHER
+                                                                  : PART_SHORT;
         for (int i = 0; i < s->recipe.input_count; i++) {
             td_tensor *x = s->inputs[kind][i];
             int64_t row_bytes = td_count(x) / td_size(x, 0) * (int64_t)td_dtype_size(td_dtype_of(x));
@@ -205,21 +205,21 @@ static double sum_parts(td_context *c, stepper *s, const void *const *batch) {
             find_gradients(c, s, kind);
         else
             td_replay(c, s->gradients[kind]);
-        loss += value_of(c, s->loss);
+        loss += td_item(c, s->loss);
     }
     return loss;
 }
 
-// An uncaptured update is several ops, so a td_cancel could stop it half way. One replay cannot be.
-static void apply_update(td_context *c, stepper *s) {
-    if (s->recipe.uncaptured && context_ok(c)) {
-        td_plan *previous = s->update;
-        td_capture_begin(c);
-        update(c, s);
-        s->update = td_capture_end(c, (td_plan_options){0});
-        td_plan_destroy(c, previous);
+// Returns the gradients' norm.
+static double apply_update(td_context *c, stepper *s) {
+    if (!s->recipe.uncaptured) {
+        td_replay(c, s->update);
+        return td_item(c, s->norm);
     }
-    td_replay(c, s->update);
+    td_scope scope = td_scope_begin(c);
+    double norm = td_item(c, td_optimizer_step(c, s->optimizer, s->rate));
+    td_scope_end(c, scope);
+    return norm;
 }
 
 bool stepper_step(td_context *c, stepper *s, const void *const *batch, double rate) {
@@ -232,8 +232,7 @@ bool stepper_step(td_context *c, stepper *s, const void *const *batch, double ra
     step.loss = sum_parts(c, s, batch);
     if (!isfinite(step.loss))
         td_fail(c, TD_ERROR_NUMERIC, "the loss of step %lld is not finite", (long long)step.number);
-    apply_update(c, s);
-    step.gradient_norm = value_of(c, s->norm);
+    step.gradient_norm = apply_update(c, s);
     if (!isfinite(step.gradient_norm))
         td_fail(c, TD_ERROR_NUMERIC, "the gradient of step %lld is not finite", (long long)step.number);
     if (!context_ok(c)) return false;

@@ -41,7 +41,8 @@ typedef struct stepper {
 } stepper;
 
 // `options.batch` is set. Close the stepper after a failure too. `name` begins the messages.
-void stepper_open(td_context *c, stepper *s, const char *name, step_recipe recipe, td_trainer_options options);
+void stepper_open(td_context *c, stepper *s, const char *name, step_recipe recipe,
+                  td_trainer_options options);
 void stepper_close(td_context *c, stepper *s);
 
 // Makes the step after s->last, and on success puts it there.

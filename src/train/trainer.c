@@ -10,7 +10,8 @@ enum { DEFAULT_BATCH = 16, DEFAULT_CONTEXT = 1024 };
 
 // Each target's weight is its share of the whole batch, so the parts' losses add up to the batch's mean.
 static td_tensor *weighted_loss(td_context *c, td_tensor *const *rows, const td_batch *batch, void *model) {
-    return td_model_loss(c, model, rows[0], rows[1], batch, (td_model_loss_options){.token_weights = rows[2]});
+    return td_model_loss(c, model, rows[0], rows[1], batch,
+                         (td_model_loss_options){.token_weights = rows[2]});
 }
 
 static double row_bytes_at_most(td_model_config config, int64_t context) {
@@ -28,8 +29,8 @@ td_trainer *td_trainer_create(td_context *c, td_model *model, td_trainer_options
         return refuse(c, "trainer_create: context is %lld, but the model takes 1 to %lld tokens",
                       (long long)options.context, (long long)config.context);
     if (options.batch < 1 || options.batch > INT32_MAX / options.context)
-        return refuse(c, "trainer_create: batch is %lld; a step takes 1 to %d tokens", (long long)options.batch,
-                      INT32_MAX);
+        return refuse(c, "trainer_create: batch is %lld; a step takes 1 to %d tokens",
+                      (long long)options.batch, INT32_MAX);
     if (!options.optimizer.is_hidden) {
         options.optimizer.is_hidden = td_model_is_hidden;
         options.optimizer.user = model;

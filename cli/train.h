@@ -1,0 +1,23 @@
+// The parts of `treadle train`.
+#pragma once
+
+#include "cli.h"
+#include "treadle/training_run.h"
+
+typedef struct train_request {
+    arguments common;
+    td_run_options run;
+    bool dry_run;
+} train_request;
+
+// Does not return after --help or wrong usage (train_options.c).
+train_request parse_train_request(int argc, const char **argv);
+
+// What the run will do: on standard output, or with --json on standard error (train_report.c).
+void report_outlook(const train_request *request, const td_run_outlook *outlook);
+
+// The same as fields of a JSON line.
+void put_outlook(json_object *line, const td_run_outlook *outlook);
+
+// How the run ended, in words.
+void report_ending(const train_request *request, const td_run_summary *summary, double seconds);
