@@ -266,16 +266,24 @@ static bool check_arguments(td_context *c, const td_map *tensors, td_safetensors
     return true;
 }
 
-bool safetensors_write(td_context *c, output *out, const td_map *tensors, td_safetensors_options options) {
+bool safetensors_write_made(td_context *c, output *out, const td_map *tensors, td_safetensors_options options,
+                            tensor_maker *make, const void *user) {
     if (!check_file_call(c, "save_safetensors", output_path(out)) || !check_arguments(c, tensors, options))
         return false;
     write_header(c, out, tensors, options);
     for (int64_t size = WIDEST; size > 0; size /= 2)
         for (size_t i = 0; i < td_map_count(tensors); i++) {
             td_tensor *x = td_map_tensor(tensors, i);
-            if (dtype_size(saved_dtype(x, options)) == size) transfer_out(c, out, x, saved_dtype(x, options));
+            if (dtype_size(saved_dtype(x, options)) != size) continue;
+            td_scope scope = td_scope_begin(c);
+            transfer_out(c, out, make ? make(c, i, user) : x, saved_dtype(x, options));
+            td_scope_end(c, scope);
         }
     return context_ok(c);
+}
+
+bool safetensors_write(td_context *c, output *out, const td_map *tensors, td_safetensors_options options) {
+    return safetensors_write_made(c, out, tensors, options, NULL, NULL);
 }
 
 void td_save_safetensors(td_context *c, const char *path, const td_map *tensors,

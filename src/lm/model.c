@@ -47,11 +47,14 @@ td_model_config td_model_config_resolve(td_context *c, td_model_config config) {
     return config_resolve(c, "model", &config) ? config : (td_model_config){0};
 }
 
-// A parameter that takes no memory.
+td_tensor *placeholder(td_context *c, td_shape shape) {
+    return td_expand(c, td_empty(c, TD_F32, (td_shape){0}), shape);
+}
+
 static td_tensor *supply_placeholder(td_context *c, const char *name, td_shape shape, td_initial initial,
                                      void *user) {
     (void)name, (void)initial, (void)user;
-    return td_expand(c, td_empty(c, TD_F32, (td_shape){0}), shape);
+    return placeholder(c, shape);
 }
 
 static int64_t count_values(const td_layer *layer) {

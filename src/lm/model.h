@@ -47,6 +47,9 @@ void model_give_tokenizer(td_context *c, td_model *model, const char *folder, co
 
 bool check_model(td_context *c, const char *op, const td_model *model);
 
+// An f32 tensor of that shape, which takes no memory and has no values.
+td_tensor *placeholder(td_context *c, td_shape shape);
+
 // Whether the parameter of that name belongs to a block.
 bool name_is_in_block(const char *name);
 

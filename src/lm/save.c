@@ -49,23 +49,27 @@ static void add_companions(saving *s, const td_model *model) {
                      tokenizer_config_json(s->f, model->tokenizer, model->config.context));
 }
 
+// `x`, which stands for parameter number `index`, as the file lays it out.
+static td_tensor *as_stored(td_context *c, const td_model *model, size_t index, td_tensor *x) {
+    const char *name = td_map_name(td_model_parameters(model), index);
+    return hub_transposes(model->config.block.family, name, td_rank(x)) ? td_transpose(c, x, 0, 1) : x;
+}
+
+static td_tensor *stored_values(td_context *c, size_t index, const void *model) {
+    td_tensor *x = td_map_tensor(td_model_parameters(model), index);
+    return as_stored(c, model, index, td_is_encoded(x) ? td_decode(c, x) : td_detach(c, x));
+}
+
 static void add_weights(td_context *c, saving *s, const td_model *model) {
-    td_family family = model->config.block.family;
     const td_map *parameters = td_model_parameters(model);
     td_map *stored = td_map_create(c);
     td_scope scope = td_scope_begin(c);
-    bool tracking = td_set_tracking(c, false);
-    for (size_t i = 0; i < td_map_count(parameters); i++) {
-        const char *name = td_map_name(parameters, i);
-        td_tensor *x = td_map_tensor(parameters, i);
-        if (td_is_encoded(x)) x = td_decode(c, x);
-        if (hub_transposes(family, name, td_rank(x))) x = td_transpose(c, x, 0, 1);
-        td_map_add(c, stored, hub_name_of(family, name, true).text, x);
-    }
+    for (size_t i = 0; i < td_map_count(parameters); i++)
+        td_map_add(c, stored, hub_name_of(model->config.block.family, td_map_name(parameters, i), true).text,
+                   as_stored(c, model, i, placeholder(c, td_shape_of(td_map_tensor(parameters, i)))));
     td_safetensors_options options = {.metadata = &(td_metadata){"format", "pt"}, .metadata_count = 1};
     output *out = begin_file(s, WEIGHTS_FILE);
-    if (out) safetensors_write(c, out, stored, options);
-    td_set_tracking(c, tracking);
+    if (out) safetensors_write_made(c, out, stored, options, stored_values, model);
     td_scope_end(c, scope);
     td_map_destroy(c, stored);
 }
