@@ -9,6 +9,8 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"train", train_command, "Train a new model on text, or tune an existing one"},
+    {"generate", generate_command, "Continue a prompt with a model"},
+    {"eval", eval_command, "Measure how well a model predicts a text"},
     {"inspect", inspect_command, "List the tensors and metadata of a model or a tensor file"},
 };
 

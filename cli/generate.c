@@ -1,0 +1,191 @@
+// treadle generate: streams a model's continuation of a prompt.
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "terminal.h"
+#include "treadle/generate.h"
+
+enum { MAX_PROMPT_BYTES = 16 << 20, NOT_GIVEN = -1 };
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+typedef struct request {
+    double repeat_penalty, temperature, top_p, min_p;
+    int64_t top_k, seed, max_tokens;
+    text_list stops;
+    bool ignore_end;
+} request;
+
+typedef struct prompt {
+    char *text;
+    size_t size;
+} prompt;
+
+// As in a training text, a byte-order mark is dropped and CRLF becomes LF.
+static void clean(prompt *p) {
+    size_t mark = strlen(BYTE_ORDER_MARK), kept = 0;
+    for (size_t i = p->size >= mark && memcmp(p->text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0; i < p->size;
+         i++)
+        if (p->text[i] != '\r' || i + 1 == p->size || p->text[i + 1] != '\n') p->text[kept++] = p->text[i];
+    p->size = kept;
+}
+
+static void check_utf8(td_context *c, const char *source, prompt p) {
+    for (size_t at = 0, length = 1; at < p.size && length > 0; at += length)
+        if ((length = next_character(p.text + at, p.size - at, &(int32_t){0})) == 0)
+            td_fail(c, TD_ERROR_FORMAT,
+                    "%s: not UTF-8 text at byte offset %zu; convert it with iconv -t UTF-8", source, at);
+}
+
+static prompt read_prompt(td_context *c, const char *operand) {
+    if (strcmp(operand, "-") != 0) {
+        prompt p = {or_exit(strdup(operand)), strlen(operand)};
+        check_utf8(c, "the prompt", p);
+        return p;
+    }
+    prompt p = {or_exit(malloc(MAX_PROMPT_BYTES + 1))};
+    p.size = fread(p.text, 1, MAX_PROMPT_BYTES + 1, stdin);
+    if (ferror(stdin)) td_fail(c, TD_ERROR_FILE, "standard input: cannot read: %s", strerror(errno));
+    if (p.size > MAX_PROMPT_BYTES)
+        td_fail(c, TD_ERROR_ARGUMENT, "standard input: a prompt is %d MiB at most; give only its end",
+                MAX_PROMPT_BYTES >> 20);
+    check_utf8(c, "standard input", p);
+    clean(&p);
+    return p;
+}
+
+static int64_t fresh_seed(void) {
+    uint32_t seed;
+    return getentropy(&seed, sizeof seed) == 0 ? seed : (int64_t)(seconds_now() * 1e6);
+}
+
+// The model's own settings, under those that were given. Any way of sampling overrides a greedy default.
+static td_sampling choose_sampling(const td_model *model, const request *r) {
+    td_sampling s = td_model_sampling(model);
+    if (r->repeat_penalty != NOT_GIVEN) s.repeat_penalty = r->repeat_penalty;
+    if (r->top_k != NOT_GIVEN) s.top_k = r->top_k, s.greedy = false;
+    if (r->top_p != NOT_GIVEN) s.top_p = r->top_p, s.greedy = false;
+    if (r->min_p != NOT_GIVEN) s.min_p = r->min_p, s.greedy = false;
+    if (r->temperature != NOT_GIVEN) s.temperature = r->temperature, s.greedy = r->temperature == 0;
+    if (r->top_p == 0) s.greedy = true; // the fewest tokens are one
+    s.seed = (uint64_t)(r->seed != NOT_GIVEN ? r->seed : fresh_seed());
+    return s;
+}
+
+static bool print_token(int32_t id, const char *text, size_t length, void *user) {
+    (void)id, (void)user;
+    print_generated(text, length);
+    return !stop_requested();
+}
+
+static bool print_token_line(int32_t id, const char *text, size_t length, void *user) {
+    (void)user;
+    json_object *line = json_object_new_object();
+    if (id >= 0) put_integer(line, "id", id);
+    put_bytes(line, "piece", text, length);
+    print_json(line);
+    return !stop_requested();
+}
+
+// The first token comes from the prompt's own pass, so when it is the only one, that pass is its time.
+static double tokens_per_second(const td_generation *g) {
+    return g->count > 1 ? (double)(g->count - 1) / g->seconds : (double)g->count / g->prompt_seconds;
+}
+
+static void print_summary(const td_generation *g, size_t read, uint64_t seed) {
+    static const char *const reasons[] = {
+        [TD_FINISH_LENGTH] = "length",
+        [TD_FINISH_END] = "stop",
+        [TD_FINISH_STOP] = "stop",
+        [TD_FINISH_CALLBACK] = "interrupted",
+    };
+    json_object *line = json_object_new_object();
+    put_bytes(line, "text", g->text, g->length);
+    json_object *ids = put_array(line, "ids");
+    for (size_t i = 0; i < g->count; i++)
+        put_integer(ids, NULL, g->ids[i]);
+    put_integer(line, "prompt_tokens", (int64_t)g->prompt_tokens);
+    put_text(line, "finish_reason", reasons[g->finish]);
+    put_number(line, "prompt_tokens_per_second", (double)read / g->prompt_seconds);
+    put_number(line, "tokens_per_second", tokens_per_second(g));
+    put_integer(line, "seed", (int64_t)seed);
+    print_json(line);
+}
+
+static void continue_prompt(td_context *c, const td_model *model, prompt p, const request *r, bool json) {
+    const td_tokenizer *tokenizer = td_model_tokenizer(c, model);
+    size_t count, context = (size_t)td_model_config_of(model).context;
+    int32_t *ids = td_tokenize(c, tokenizer, p.text, p.size, &count, (td_tokenize_options){0});
+    if (!ids) return;
+    size_t read = count == 0 ? 1 : count <= context ? count : (context > 1 ? context / 2 : 1);
+    if (read < count)
+        note("The prompt has %zu tokens and the context holds %zu, so only the last %zu are read.", count,
+             context, read);
+
+    // A person sees the prompt run on into the text. A file or pipe gets the new text and nothing else.
+    bool shown = !json && isatty(STDOUT_FILENO);
+    if (shown && read == count) print_generated(p.text, p.size);
+    td_generate_options options = {
+        .sampling = choose_sampling(model, r),
+        .max_tokens = r->max_tokens,
+        .stops = r->stops.items,
+        .stop_count = r->stops.count,
+        .ignore_end = r->ignore_end,
+        .on_token = json ? print_token_line : print_token,
+    };
+    td_generation g =
+        count ? td_generate_from_ids(c, model, ids, count, options) : td_generate(c, model, "", options);
+    if (shown && (g.length == 0 || g.text[g.length - 1] != '\n')) print("\n");
+    if (shown && g.count > 0)
+        note("%zu token%s, %s a second", g.count, g.count == 1 ? "" : "s",
+             human_count(round(tokens_per_second(&g))).text);
+    if (json && g.text && (td_error(c) == TD_OK || td_error(c) == TD_CANCELLED))
+        print_summary(&g, read, options.sampling.seed);
+    td_generation_free(&g);
+    td_free(ids);
+}
+
+int generate_command(int argc, const char **argv) {
+    request r = {NOT_GIVEN, NOT_GIVEN, NOT_GIVEN, NOT_GIVEN, NOT_GIVEN, NOT_GIVEN};
+    const option options[] = {
+        {.help = "Sampling, in this order (defaults: the model's generation_config.json)"},
+        {"repeat-penalty", "X", "Above 1, makes tokens seen so far less likely", .number = &r.repeat_penalty,
+         .above_least = true},
+        {"temperature", "X", "Lower is more predictable; 0 always takes the likeliest token",
+         .number = &r.temperature},
+        {"top-k", "N", "Keep the N likeliest tokens (0: all)", .integer = &r.top_k},
+        {"top-p", "X", "Keep the fewest tokens whose probabilities add up to X", .number = &r.top_p,
+         .most = 1},
+        {"min-p", "X", "Keep tokens at least X times as likely as the likeliest", .number = &r.min_p,
+         .most = 1},
+        {"seed", "N", "Makes the text repeatable (default: a fresh one)", .integer = &r.seed},
+        {.help = "Stopping"},
+        {"max-tokens", "N", "The most tokens to make (default: 256)", .integer = &r.max_tokens, .least = 1},
+        {"stop", "TEXT", "End just before this text; may be repeated", .texts = &r.stops},
+        {"ignore-eos", NULL, "Carry on past the model's end tokens", .flag = &r.ignore_end},
+        {0},
+    };
+    const usage generate_usage = {
+        .operands = "MODEL PROMPT",
+        .description =
+            "Streams a continuation of PROMPT, which - reads from standard input. Past the model's context,\n"
+            "it carries on from the newest half.",
+        .example = "treadle generate my-model \"ROMEO:\" --max-tokens 500 --temperature 0.7",
+        .options = options,
+        .computes = true,
+    };
+    arguments given = parse_arguments(&generate_usage, argc, argv);
+    td_context *c = td_context_create(given.context);
+    td_model *model = td_model_load(c, given.operands.items[0], (td_model_load_options){0});
+    prompt p = td_model_tokenizer(c, model) ? read_prompt(c, given.operands.items[1]) : (prompt){0};
+    catch_stop_signals(c);
+    continue_prompt(c, model, p, &r, given.json);
+    free(p.text);
+    td_model_destroy(c, model);
+    return finish(c);
+}
