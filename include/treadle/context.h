@@ -31,6 +31,11 @@ int td_context_threads(const td_context *c);
 // The instruction set in use, such as "avx2".
 const char *td_context_isa(const td_context *c);
 
+// With TREADLE_PROFILE=1 in the environment when the context was created: a table of each kernel's time,
+// GFLOP/s and GB/s since the last report, against the machine's limits, which it takes a second to measure.
+// Otherwise NULL. The text is yours to td_free.
+char *td_profile_report(td_context *c);
+
 td_status td_error(const td_context *c);
 
 // One line that says what failed; "" when nothing has. Valid until the error is cleared.

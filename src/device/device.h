@@ -58,6 +58,9 @@ struct device {
     // Runs prepared launches in order. A fault that a kernel reports, such as an index out of range,
     // becomes the failure.
     void (*run)(device *d, failure *f, const launch *launches, size_t count);
+
+    // td_profile_report.
+    char *(*report)(device *d, failure *f);
 };
 
 // `name` is "cpu". `threads` may be 0 and `isa` NULL, for the defaults.

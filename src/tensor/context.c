@@ -42,6 +42,10 @@ const char *td_context_isa(const td_context *c) {
     return c && c->device ? c->device->isa : "";
 }
 
+char *td_profile_report(td_context *c) {
+    return context_ok(c) ? c->device->report(c->device, &c->failure) : NULL;
+}
+
 td_status td_error(const td_context *c) {
     return c ? c->failure.status : TD_ERROR_MEMORY;
 }

@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "device/cpu/float_mode.h"
 #include "device/cpu/isa.h"
+#include "device/cpu/profile.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -24,6 +25,7 @@ typedef struct scratch {
 typedef struct host {
     cpu cpu;
     pool *pool;
+    profile *profile;    // NULL unless TREADLE_PROFILE is set
     scratch shared, own; // `own` has an equal part for each thread
 } host;
 
@@ -89,23 +91,29 @@ typedef struct job {
     size_t count;
 } job;
 
+static void run_launch(host *h, team *t, char *own, const launch *l, uint64_t *mode) {
+    const cpu_kernel *kernel = h->cpu.kernels[l->kernel];
+    float_mode_change(mode, kernel->flushes_denormals ? FLOAT_MODE_FLUSH : FLOAT_MODE_IEEE);
+    double start = h->profile ? system_seconds() : 0;
+    kernel->run(&(worker){t, &h->cpu, h->shared.memory, own}, l);
+    if (!h->profile) return;
+    team_barrier(t);
+    if (t->index == 0) profile_record(h->profile, &h->cpu, l, system_seconds() - start);
+}
+
 // Small launches are the first member's alone, and a run of them needs no barrier between.
 static void run_launches(team *everyone, void *argument) {
     const job *j = argument;
     host *h = j->host;
-    char *own = everyone->index ? h->own.memory + h->own.bytes / h->cpu.device.threads * everyone->index
-                                : h->own.memory;
+    char *own = h->own.memory;
+    if (own && everyone->index) own += h->own.bytes / h->cpu.device.threads * everyone->index;
     uint64_t callers_mode = float_mode_get(), mode = callers_mode;
     bool was_shared = false;
     for (const launch *l = j->launches; l < j->launches + j->count; l++) {
-        bool shared = l->cost >= WORTH_SHARING;
+        bool shared = l->cost >= WORTH_SHARING && everyone->count > 1;
         if (l > j->launches && (shared || was_shared)) team_barrier(everyone);
         was_shared = shared;
-        if (!shared && everyone->index > 0) continue;
-
-        const cpu_kernel *kernel = h->cpu.kernels[l->kernel];
-        float_mode_change(&mode, kernel->flushes_denormals ? FLOAT_MODE_FLUSH : FLOAT_MODE_IEEE);
-        kernel->run(&(worker){shared ? everyone : &TEAM_OF_ONE, &h->cpu, h->shared.memory, own}, l);
+        if (shared || everyone->index == 0) run_launch(h, shared ? everyone : &TEAM_OF_ONE, own, l, &mode);
     }
     float_mode_change(&mode, callers_mode);
 }
@@ -127,9 +135,15 @@ static void run(device *d, failure *f, const launch *launches, size_t count) {
     }
 }
 
+static char *report(device *d, failure *f) {
+    host *h = (host *)d;
+    return h->profile ? profile_report(f, h->profile, &h->cpu, h->pool) : NULL;
+}
+
 static void destroy(device *d) {
     host *h = (host *)d;
     pool_destroy(h->pool);
+    td_free(h->profile);
     td_free(h->shared.memory);
     td_free(h->own.memory);
     td_free(h);
@@ -151,11 +165,14 @@ device *device_open(failure *f, const char *name, int threads, const char *isa) 
         .prepare = prepare,
         .scratch_bytes = scratch_bytes,
         .run = run,
+        .report = report,
     };
     h->cpu.cache_size = system_cache_size();
     h->pool = pool_create(f, h->cpu.device.threads);
+    const char *profiled = getenv("TREADLE_PROFILE");
+    if (profiled && *profiled && strcmp(profiled, "0") != 0) h->profile = profile_create(f);
     if (!isa) isa = getenv("TREADLE_ISA");
-    if (h->pool && isa_choose(f, &h->cpu, isa && *isa ? isa : NULL)) return &h->cpu.device;
+    if (!failed(f) && isa_choose(f, &h->cpu, isa && *isa ? isa : NULL)) return &h->cpu.device;
     destroy(&h->cpu.device);
     return NULL;
 }

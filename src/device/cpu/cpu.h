@@ -35,12 +35,14 @@ typedef struct cpu_kernel {
     kernel_needs (*needs)(const cpu *machine, const launch *l);
     void (*run)(worker *w, const launch *l); // a barrier follows it
     bool flushes_denormals;                  // whether it runs with denormal floats taken as zero
+    // For the profile, where the arithmetic depends on the inputs' values. May be NULL.
+    double (*count_flops)(const cpu *machine, const launch *l);
 } cpu_kernel;
 
 struct cpu {
     device device;
     const cpu_kernel *const *kernels; // by kernel_id
-    const struct tiling *mixed;       // the arithmetic of mixed products; NULL where nothing beats f32
+    const struct tiling *f32, *mixed; // the arithmetic of products; `mixed` is NULL where nothing beats f32
     int64_t cache_size;               // bytes of one core's second-level cache
     _Atomic bool faulted;
     char fault[200];

@@ -10,12 +10,20 @@ typedef struct isa {
     const char *name;
     bool (*present)(void);
     const cpu_kernel *const *kernels;
-    const struct tiling *mixed;
+    const struct tiling *f32, *mixed;
 } isa;
 
-extern const cpu_kernel *const kernels_generic[],
-    *const kernels_wide[], *const kernels_neon[], *const kernels_avx2[], *const kernels_avx512[];
+// The kernels and the f32 tiling of one build of them.
+#define DECLARE(build)                                                                                       \
+    extern const cpu_kernel *const kernels_##build[];                                                        \
+    extern const struct tiling f32_tiling_##build
+#define BUILD(build) kernels_##build, &f32_tiling_##build
 
+DECLARE(generic);
+DECLARE(wide);
+DECLARE(neon);
+DECLARE(avx2);
+DECLARE(avx512);
 extern const struct tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni, bf16_tiling;
 
 static bool always(void) {
@@ -54,17 +62,17 @@ static bool has_amx(void) {
 // Best first. Without VNNI, AVX-512 multiplies 16-bit integers no faster than floats.
 static const isa all[] = {
 #if defined(__x86_64__)
-    {"avx512-amx", has_amx, kernels_avx512, &bf16_tiling},
-    {"avx512-vnni", has_avx512_vnni, kernels_avx512, &int16_tiling_avx512_vnni},
-    {"avx512", has_avx512, kernels_avx512},
-    {"avx2-vnni", has_avx2_vnni, kernels_avx2, &int16_tiling_avx2_vnni},
-    {"avx2", has_avx2, kernels_avx2, &int16_tiling_avx2},
+    {"avx512-amx", has_amx, BUILD(avx512), &bf16_tiling},
+    {"avx512-vnni", has_avx512_vnni, BUILD(avx512), &int16_tiling_avx512_vnni},
+    {"avx512", has_avx512, BUILD(avx512)},
+    {"avx2-vnni", has_avx2_vnni, BUILD(avx2), &int16_tiling_avx2_vnni},
+    {"avx2", has_avx2, BUILD(avx2), &int16_tiling_avx2},
 #elif defined(__aarch64__)
-    {"neon", always, kernels_neon},
+    {"neon", always, BUILD(neon)},
 #endif
-    {"generic", always, kernels_generic},
+    {"generic", always, BUILD(generic)},
 #ifdef TREADLE_WIDE_ISA
-    {"wide", always, kernels_wide},
+    {"wide", always, BUILD(wide)},
 #endif
 };
 
@@ -73,6 +81,7 @@ bool isa_choose(failure *f, cpu *machine, const char *name) {
         if ((name && strcmp(name, i->name) != 0) || !i->present()) continue;
         machine->device.isa = i->name;
         machine->kernels = i->kernels;
+        machine->f32 = i->f32;
         machine->mixed = i->mixed;
 #ifdef __x86_64__
         machine->device.rounds_to_bf16 = i->mixed == &bf16_tiling;

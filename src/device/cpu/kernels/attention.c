@@ -227,12 +227,21 @@ static void attention_run(worker *w, const launch *l) {
     tiling_end(a.over_width);
 }
 
+static double flops(const attention *a, bool bounds_readable) {
+    return 2 * attention_pairs(a, bounds_readable) * (double)(a->width + a->value_width);
+}
+
+static double count_flops(const cpu *machine, const launch *l) {
+    attention a = describe(machine, l);
+    return flops(&a, true);
+}
+
 static kernel_needs attention_needs(const cpu *machine, const launch *l) {
     attention a = describe(machine, l);
     carver counter = {0};
     carve_workspace(&a, &counter);
-    return (kernel_needs){0, counter.used, 2 * attention_pairs(&a) * (double)(a.width + a.value_width),
-                          launch_bytes(l)};
+    return (kernel_needs){0, counter.used, flops(&a, false), launch_bytes(l)};
 }
 
-const cpu_kernel ISA(attention_kernel) = {attention_needs, attention_run, .flushes_denormals = true};
+const cpu_kernel ISA(attention_kernel) = {attention_needs, attention_run, .flushes_denormals = true,
+                                          .count_flops = count_flops};

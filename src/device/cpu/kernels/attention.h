@@ -42,7 +42,7 @@ static inline bool is_empty(share s) {
     return s.first >= s.end;
 }
 
-// The keys that one query sees.
+// The keys that one query sees. Wrong bounds are reported to `w`, if it is not NULL.
 static inline share visible_keys(worker *w, const attention *a, int64_t query) {
     share keys = {0, a->keys};
     const operand *bounds = &a->launch->inputs[BOUNDS];
@@ -50,8 +50,9 @@ static inline share visible_keys(worker *w, const attention *a, int64_t query) {
         const int32_t *own = matrix_row(operand_matrix(bounds), query);
         keys = (share){own[0], own[1]};
         if (!is_empty(keys) && (keys.first < 0 || keys.end > a->keys)) {
-            cpu_fault(w, "attention: query %lld has bounds [%d, %d), but there are %lld keys",
-                      (long long)query, own[0], own[1], (long long)a->keys);
+            if (w)
+                cpu_fault(w, "attention: query %lld has bounds [%d, %d), but there are %lld keys",
+                          (long long)query, own[0], own[1], (long long)a->keys);
             return (share){0, 0};
         }
     }
@@ -94,9 +95,12 @@ static inline panels carve_panels(carver *from, const tiling *t, side s, int64_t
     return panels_for(t, s, carve(from, packed_bytes(t, s, lines, depth), 1), depth);
 }
 
-// The pairs of a query and a key that count, for the estimate of work. Bounds are not known yet, so where
-// they are given it is an upper limit.
-static inline double attention_pairs(const attention *a) {
-    double keys = a->options->window ? (double)smaller(a->options->window, a->keys) : (double)a->keys;
-    return (double)(a->queries * a->heads) * (a->options->causal ? keys / 2 : keys);
+// The pairs of a query and a key that it sees. Before the bounds can be read, it is an upper limit.
+static inline double attention_pairs(const attention *a, bool bounds_readable) {
+    double pairs = bounds_readable ? 0 : (double)a->queries * (double)a->keys;
+    for (int64_t query = 0; bounds_readable && query < a->queries; query++) {
+        share keys = visible_keys(NULL, a, query);
+        pairs += (double)larger(keys.end - keys.first, 0);
+    }
+    return pairs * (double)a->heads;
 }

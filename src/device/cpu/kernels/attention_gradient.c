@@ -205,15 +205,22 @@ static void attention_gradient_run(worker *w, const launch *l) {
     tiling_end(a.over_width);
 }
 
+static double flops(const attention *a, bool bounds_readable) {
+    return 2 * attention_pairs(a, bounds_readable) * (double)(3 * a->width + 2 * a->value_width);
+}
+
+static double count_flops(const cpu *machine, const launch *l) {
+    attention a = attention_describe(machine, l);
+    return flops(&a, true);
+}
+
 static kernel_needs attention_gradient_needs(const cpu *machine, const launch *l) {
     attention a = attention_describe(machine, l);
     carver shared = {0}, own = {0};
     carve_survey(&a, &shared);
     carve_workspace(&a, &own);
-    return (kernel_needs){shared.used, own.used,
-                          2 * attention_pairs(&a) * (double)(3 * a.width + 2 * a.value_width),
-                          launch_bytes(l)};
+    return (kernel_needs){shared.used, own.used, flops(&a, false), launch_bytes(l)};
 }
 
 const cpu_kernel ISA(attention_gradient_kernel) = {attention_gradient_needs, attention_gradient_run,
-                                                   .flushes_denormals = true};
+                                                   .flushes_denormals = true, .count_flops = count_flops};
