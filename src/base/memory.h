@@ -6,6 +6,13 @@
 
 enum { CACHE_LINE = 64 }; // and the alignment of every allocation
 
+// Whether freed memory may be kept for reuse. The address sanitizer can see a use after release only if not.
+#ifdef __SANITIZE_ADDRESS__
+enum { REUSE_MEMORY = false };
+#else
+enum { REUSE_MEMORY = true };
+#endif
+
 void *allocate(failure *f, size_t bytes);
 void *allocate_zeroed(failure *f, size_t count, size_t size);
 void *allocate_copy(failure *f, const void *memory, size_t bytes);

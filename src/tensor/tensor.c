@@ -3,12 +3,7 @@
 
 #include "base/numbers.h"
 
-// The address sanitizer can see a use after release only if the memory is really freed.
-#if defined(__SANITIZE_ADDRESS__)
-enum { MAX_SPARES = 0 };
-#else
-enum { MAX_SPARES = 256 };
-#endif
+enum { MAX_SPARES = REUSE_MEMORY ? 256 : 0 };
 
 static void *take_spare(td_context *c, spares *s, size_t bytes) {
     void *object = s->first;

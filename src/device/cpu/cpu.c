@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "device/cpu/buffers.h"
 #include "device/cpu/float_mode.h"
 #include "device/cpu/isa.h"
 #include "device/cpu/profile.h"
@@ -25,6 +26,7 @@ typedef struct scratch {
 typedef struct host {
     cpu cpu;
     pool *pool;
+    buffers buffers;
     profile *profile;    // NULL unless TREADLE_PROFILE is set
     scratch shared, own; // `own` has an equal part for each thread
 } host;
@@ -49,13 +51,11 @@ double launch_bytes(const launch *l) {
 }
 
 static void *buffer_allocate(device *d, failure *f, size_t bytes) {
-    (void)d;
-    return allocate(f, bytes);
+    return buffers_take(&((host *)d)->buffers, f, bytes);
 }
 
 static void buffer_release(device *d, void *buffer, size_t bytes) {
-    (void)d, (void)bytes;
-    td_free(buffer);
+    buffers_give(&((host *)d)->buffers, buffer, bytes);
 }
 
 static size_t encoded_bytes(const device *d, encoding e, int64_t rows, int64_t columns) {
@@ -143,6 +143,7 @@ static char *report(device *d, failure *f) {
 static void destroy(device *d) {
     host *h = (host *)d;
     pool_destroy(h->pool);
+    buffers_free(&h->buffers);
     td_free(h->profile);
     td_free(h->shared.memory);
     td_free(h->own.memory);
