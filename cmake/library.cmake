@@ -24,10 +24,12 @@ list(FILTER portable_sources EXCLUDE REGEX "/src/device/cpu/(kernels|tilings)/")
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/device/cpu/kernels/*.c)
 set(tilings src/device/cpu/tilings)
 list(APPEND kernel_sources ${tilings}/f32.c ${tilings}/f64.c ${tilings}/i64.c)
+include(cmake/elements.cmake)
 treadle_part(portable SOURCES ${portable_sources})
 
 macro(treadle_kernels isa)
     treadle_part(kernels_${isa} SOURCES ${kernel_sources} FLAGS -DISA_NAME=${isa} ${ARGN})
+    add_dependencies(kernels_${isa} element_loops)
 endmacro()
 
 treadle_kernels(generic -DISA_GENERIC_BYTES=16)

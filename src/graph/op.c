@@ -74,7 +74,7 @@ bool op_check_out(td_context *c, const char *name, td_tensor *const *inputs, int
     return true;
 }
 
-static bool can_write_directly(const op *o, td_tensor *const *inputs, int input_count, const td_tensor *out) {
+bool op_writes_directly(const op *o, td_tensor *const *inputs, int input_count, const td_tensor *out) {
     const layout *l = &out->layout;
     if (o->strides != OUTPUTS_ANY_STRIDES && !layout_is_contiguous(l) &&
         (o->strides == OUTPUTS_CONTIGUOUS || l->strides[l->rank - 1] != 1))
@@ -95,7 +95,7 @@ td_tensor *op_apply(td_context *c, const op *o, const void *options, td_tensor *
         return out && op_apply_to(c, o, options, inputs, input_count, &out, 1) ? out : NULL;
     }
     if (!op_check_out(c, o->name, inputs, input_count, out, dtype, rank, sizes)) return NULL;
-    if (can_write_directly(o, inputs, input_count, out))
+    if (op_writes_directly(o, inputs, input_count, out))
         return op_launch(c, o, options, inputs, input_count, &out, 1) ? out : NULL;
 
     td_scope scope = td_scope_begin(c);

@@ -53,6 +53,9 @@ bool op_apply_to(td_context *c, const op *o, const void *options, td_tensor *con
 bool op_check_out(td_context *c, const char *name, td_tensor *const *inputs, int input_count,
                   const td_tensor *out, td_dtype dtype, int rank, const int64_t *sizes);
 
+// Whether the kernel can write `out` itself, given its strides and how it overlaps the inputs.
+bool op_writes_directly(const op *o, td_tensor *const *inputs, int input_count, const td_tensor *out);
+
 // Runs or captures the kernel and nothing more: no tape, and no care for overlap or strides.
 bool op_launch(td_context *c, const op *o, const void *options, td_tensor *const *inputs, int input_count,
                td_tensor *const *outputs, int output_count);

@@ -1,0 +1,158 @@
+// The map kernel: it puts the axes in the order that memory has them, and hands blocks of two to the
+// interpreter.
+#include <stdlib.h>
+
+#include "device/cpu/element/loops.h"
+#include "device/cpu/kernels/interpreter.h"
+
+enum { MAX_OPERANDS = PROGRAM_INPUTS + PROGRAM_OUTPUTS };
+
+// The points that a thread takes at a time, and a block's side where operands run in different directions.
+enum { BLOCK_POINTS = 1 << 16, CROSSED_SIDE = 256 };
+
+typedef struct axis {
+    int64_t size;
+    int64_t strides[MAX_OPERANDS];
+} axis;
+
+// The launch's points. Operands are the inputs and then the outputs, and axes are innermost first: a block's
+// columns, its rows, and then those that are walked.
+typedef struct space {
+    int rank, operand_count;
+    bool crossed; // whether some operand runs along the rows
+    axis axes[TD_MAX_RANK];
+} space;
+
+static const operand *operand_at(const launch *l, int k) {
+    return k < l->input_count ? &l->inputs[k] : &l->outputs[k - l->input_count];
+}
+
+static void swap_axes(space *s, int i, int j) {
+    axis first = s->axes[i];
+    s->axes[i] = s->axes[j];
+    s->axes[j] = first;
+}
+
+// The axes longer than 1, ordered by the first output's strides.
+static void gather_axes(space *s, const launch *l) {
+    const layout *out = l->outputs[0].layout;
+    s->rank = 0;
+    for (int back = 1; back <= out->rank; back++) {
+        if (out->sizes[out->rank - back] == 1) continue;
+        axis *next = &s->axes[s->rank];
+        next->size = out->sizes[out->rank - back];
+        for (int k = 0; k < s->operand_count; k++) {
+            const layout *own = operand_at(l, k)->layout;
+            next->strides[k] =
+                back <= own->rank && own->sizes[own->rank - back] > 1 ? own->strides[own->rank - back] : 0;
+        }
+        int k = l->input_count;
+        for (int i = s->rank++; i > 0 && llabs(s->axes[i].strides[k]) < llabs(s->axes[i - 1].strides[k]); i--)
+            swap_axes(s, i, i - 1);
+    }
+}
+
+// Joins each axis to the one inside it, if every operand steps over the two as over one.
+static void merge_axes(space *s) {
+    int kept = s->rank > 0;
+    for (int i = 1; i < s->rank; i++) {
+        axis *inner = &s->axes[kept - 1];
+        bool continues = true;
+        for (int k = 0; k < s->operand_count; k++)
+            continues &= s->axes[i].strides[k] == inner->strides[k] * inner->size;
+        if (continues)
+            inner->size *= s->axes[i].size;
+        else
+            s->axes[kept++] = s->axes[i];
+    }
+    for (s->rank = kept; s->rank < 2; s->rank++) {
+        s->axes[s->rank].size = 1;
+        for (int k = 0; k < s->operand_count; k++)
+            s->axes[s->rank].strides[k] = s->rank == 0;
+    }
+}
+
+// If an operand runs along another axis than the output, that axis becomes the rows. It becomes the columns
+// if most operands run along it, so that the fewest are transposed.
+static void choose_block_axes(space *s) {
+    s->crossed = false;
+    if (s->axes[1].size == 1) return;
+    for (int k = 0; k < s->operand_count && !s->crossed; k++) {
+        int finest = 0;
+        for (int i = 1; i < s->rank; i++)
+            if (s->axes[i].strides[k] && llabs(s->axes[i].strides[k]) < llabs(s->axes[finest].strides[k]))
+                finest = i;
+        s->crossed = finest > 0;
+        if (finest > 1) swap_axes(s, 1, finest);
+    }
+    int lead = 0;
+    for (int k = 0; k < s->operand_count; k++)
+        lead += (s->axes[1].strides[k] == 1) - (s->axes[0].strides[k] == 1);
+    if (s->crossed && lead > 0 && s->axes[1].size >= smaller(s->axes[0].size, 2 * LANES)) swap_axes(s, 0, 1);
+}
+
+static void run_block(const worker *w, const launch *l, const space *s, const int64_t *start, int64_t rows,
+                      int64_t columns) {
+    matrix operands[MAX_OPERANDS];
+    for (int k = 0; k < s->operand_count; k++) {
+        const operand *o = operand_at(l, k);
+        int64_t offset = o->layout->offset;
+        for (int i = 0; start && i < s->rank; i++)
+            offset += start[i] * s->axes[i].strides[k];
+        operands[k] = (matrix){(char *)o->buffer + offset * dtype_size(o->layout->dtype),
+                               s->axes[1].strides[k], s->axes[0].strides[k], o->layout->dtype};
+    }
+    interpret(l->options, operands, operands + l->input_count, rows, columns, w->own);
+}
+
+// Each member takes one run of blocks, so that it streams through memory.
+static void run_blocks(const worker *w, const launch *l, const space *s) {
+    int64_t points = layout_count(l->outputs[0].layout), block[TD_MAX_RANK], counts[TD_MAX_RANK], total = 1;
+    int64_t wanted = clamped(round_up(points / (4 * w->team->count), 1024), 1024, BLOCK_POINTS);
+    int64_t widest = s->crossed ? larger(CROSSED_SIDE, round_down(wanted / s->axes[1].size, 64)) : wanted;
+    for (int i = 0; i < s->rank; i++) {
+        int64_t limit = i == 0   ? widest
+                        : i == 1 ? round_up(divide_up(wanted, block[0]), s->crossed ? 64 : 1)
+                                 : 1;
+        counts[i] = divide_up(s->axes[i].size, limit);
+        block[i] =
+            i == 0 ? smaller(s->axes[i].size, round_up(divide_up(s->axes[i].size, counts[i]), 64)) : limit;
+        counts[i] = divide_up(s->axes[i].size, block[i]);
+        total *= counts[i];
+    }
+
+    share mine = team_share(w->team, total, 1);
+    int64_t start[TD_MAX_RANK] = {0}, rest = mine.first;
+    for (int i = 0; i < s->rank; rest /= counts[i++])
+        start[i] = rest % counts[i] * block[i];
+    for (int64_t task = mine.first; task < mine.end; task++) {
+        run_block(w, l, s, start, smaller(block[1], s->axes[1].size - start[1]),
+                  smaller(block[0], s->axes[0].size - start[0]));
+        for (int i = 0; i < s->rank && (start[i] += block[i]) >= s->axes[i].size; i++)
+            start[i] = 0;
+    }
+}
+
+static void run(worker *w, const launch *l) {
+    space s;
+    s.operand_count = l->input_count + l->output_count;
+    gather_axes(&s, l);
+    merge_axes(&s);
+    choose_block_axes(&s);
+    if (w->team->count == 1 && s.rank == 2 && s.axes[0].size * s.axes[1].size <= BLOCK_POINTS)
+        run_block(w, l, &s, NULL, s.axes[1].size, s.axes[0].size);
+    else
+        run_blocks(w, l, &s);
+}
+
+static kernel_needs needs(const cpu *machine, const launch *l) {
+    (void)machine;
+    const program *p = l->options;
+    int64_t cost = 0;
+    for (const instruction *i = p->code; i < p->code + p->length; i++)
+        if (i->kind != INSTRUCTION_INPUT) cost += loop_of(p, i)->cost;
+    return (kernel_needs){0, INTERPRETER_SCRATCH, (double)cost * (double)layout_count(l->outputs[0].layout),
+                          launch_bytes(l)};
+}
+
+const cpu_kernel ISA(map_kernel) = {needs, run};

@@ -1,0 +1,9 @@
+// Copying a block of elements between any two sets of strides.
+#pragma once
+
+#include "device/cpu/cpu.h"
+
+#define move_block ISA(move_block)
+
+// `to` and `from` have one dtype, and do not overlap unless they are the same.
+void move_block(const matrix *to, const matrix *from, int64_t rows, int64_t columns);

@@ -1,0 +1,178 @@
+// The element ops. Every row of the table becomes an op on the map kernel, with its two public functions.
+#include "ops/element.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "treadle/element.h"
+
+#define ELEMENT_OP(name, gradient)                                                                           \
+    { name, KERNEL_MAP, sizeof(program), gradient, OUTPUTS_ANY_STRIDES, .in_place = ~0u, .cheap = true }
+
+static void pass_gradient(td_context *c, gradient_call *call) {
+    call_give(c, call, 0, call_gradient(call, 0));
+}
+
+static const op cast_op = ELEMENT_OP("cast", pass_gradient), copy_op = ELEMENT_OP("copy", pass_gradient);
+
+#define FUNCTION(name, ...) ELEMENT_OP(#name, element_gradient),
+#define HELPER FUNCTION
+static const op element_ops[FUNCTION_COUNT] = {
+#include "expr/rows.h"
+};
+
+// One call, checked and typed.
+typedef struct element_call {
+    program program;
+    td_dtype dtype;
+    td_shape shape;
+} element_call;
+
+static operand_type type_of(const td_tensor *x) {
+    operand_type type = {x->layout.dtype, x->layout.rank > 0 ? STANDING_TENSOR : STANDING_SCALAR};
+    if (x->weak) type.standing = STANDING_NUMBER;
+    if (x->weak && type.dtype == TD_I64) memcpy(&type.value, x->storage->small, sizeof type.value);
+    return type;
+}
+
+// "add: f32 [2, 3] and f32 [4]: the shapes do not broadcast".
+static __attribute__((cold)) bool refuse_operands(td_context *c, const element_function *f,
+                                                  td_tensor *const *operands, const char *problem) {
+    char list[FUNCTION_ARGUMENTS * (sizeof(short_text) + 16)];
+    size_t length = 0;
+    for (int i = 0; i < f->arity; i++)
+        length += (size_t)snprintf(list + length, sizeof list - length, "%s%s %s",
+                                   i == 0             ? ""
+                                   : i + 1 < f->arity ? ", "
+                                                      : " and ",
+                                   td_dtype_name(operands[i]->layout.dtype), SHAPE_TEXT(operands[i]));
+    return refuse(c, "%s: %s: %s", f->name, list, problem);
+}
+
+static const char *const dtype_problems[] = {
+    [RULE_NUMBER] = "it takes numbers, not bools",
+    [RULE_BITS] = "it takes integers or bools",
+    [RULE_INTEGER] = "it takes integers",
+    [RULE_CHOICE] = "the condition must be bool",
+};
+
+static bool prepare_call(td_context *c, element_call *call, function_id id, td_tensor *const *operands) {
+    const element_function *f = &element_functions[id];
+    operand_type types[FUNCTION_ARGUMENTS];
+    bool broadcasts = true;
+    call->shape.rank = 0;
+    for (int i = 0; i < f->arity; i++) {
+        if (!check_tensor(c, f->name, f->parameters[i], operands[i])) return false;
+        broadcasts &= shape_broadcast(&call->shape, operands[i]->layout.rank, operands[i]->layout.sizes);
+        types[i] = type_of(operands[i]);
+    }
+    if (!broadcasts) return refuse_operands(c, f, operands, "the shapes do not broadcast");
+    // A capture compares options byte by byte.
+    if (c->capture) call->program = (program){0};
+    return function_program(&call->program, id, types, &call->dtype) ||
+           refuse_operands(c, f, operands, dtype_problems[f->rule]);
+}
+
+td_tensor *element_apply(td_context *c, function_id id, td_tensor *out, td_tensor *const *operands) {
+    element_call call;
+    if (!prepare_call(c, &call, id, operands)) return NULL;
+    return op_apply(c, &element_ops[id], &call.program, operands, element_functions[id].arity, out,
+                    call.dtype, call.shape.rank, call.shape.sizes);
+}
+
+#define PARAMETERS_1 td_tensor *x
+#define PARAMETERS_2 td_tensor *a, td_tensor *b
+#define PARAMETERS_3 td_tensor *x, td_tensor *a, td_tensor *b
+#define OPERANDS_1 x
+#define OPERANDS_2 a, b
+#define OPERANDS_3 x, a, b
+
+#define HELPER(...)
+#define FUNCTION(name, arity, ...)                                                                           \
+    td_tensor *td_##name(td_context *c, PARAMETERS_##arity) {                                                \
+        return element_apply(c, FUNCTION_##name, FRESH, (td_tensor *[]){OPERANDS_##arity});                  \
+    }                                                                                                        \
+    td_tensor *td_##name##_into(td_context *c, td_tensor *out, PARAMETERS_##arity) {                         \
+        return element_apply(c, FUNCTION_##name, out, (td_tensor *[]){OPERANDS_##arity});                    \
+    }
+#include "expr/rows.h"
+
+static td_tensor *convert(td_context *c, const op *o, td_tensor *out, td_tensor *x, td_dtype dtype,
+                          const layout *shape) {
+    program p = {0};
+    program_copy(&p, x->layout.dtype, dtype);
+    return op_apply(c, o, &p, &x, 1, out, dtype, shape->rank, shape->sizes);
+}
+
+td_tensor *td_cast(td_context *c, td_tensor *x, td_dtype dtype) {
+    if (!check_tensor(c, "cast", "x", x) || !check_shape(c, "cast", dtype, x->layout.rank, x->layout.sizes))
+        return NULL;
+    // A plain number has no dtype of its own to keep.
+    return x->layout.dtype == dtype && !x->weak ? x : convert(c, &cast_op, FRESH, x, dtype, &x->layout);
+}
+
+td_tensor *td_copy(td_context *c, td_tensor *x) {
+    return check_tensor(c, "copy", "x", x) ? convert(c, &copy_op, FRESH, x, x->layout.dtype, &x->layout)
+                                           : NULL;
+}
+
+static bool has_shape(const layout *l, const td_shape *shape) {
+    return l->rank == shape->rank && memcmp(l->sizes, shape->sizes, (size_t)l->rank * sizeof(int64_t)) == 0;
+}
+
+td_tensor *td_copy_into(td_context *c, td_tensor *out, td_tensor *x) {
+    if (!check_tensor(c, "copy", "out", out) || !check_tensor(c, "copy", "x", x)) return NULL;
+    td_shape shape = layout_shape(&out->layout);
+    if (!shape_broadcast(&shape, x->layout.rank, x->layout.sizes) || !has_shape(&out->layout, &shape))
+        return refuse(c, "copy: x %s does not broadcast to out %s", SHAPE_TEXT(x), SHAPE_TEXT(out));
+    return convert(c, &copy_op, out, x, out->layout.dtype, &out->layout);
+}
+
+const char *td_element_name(int index) {
+    for (const element_function *f = element_functions; f < element_functions + FUNCTION_COUNT; f++)
+        if (f->is_public && index >= 0 && index-- == 0) return f->name;
+    return NULL;
+}
+
+static function_id find_public(const char *name) {
+    function_id id = name ? function_find(name, strlen(name)) : FUNCTION_COUNT;
+    return id < FUNCTION_COUNT && element_functions[id].is_public ? id : FUNCTION_COUNT;
+}
+
+int td_element_arity(const char *name) {
+    function_id id = find_public(name);
+    return id < FUNCTION_COUNT ? element_functions[id].arity : 0;
+}
+
+static bool check_named(td_context *c, function_id *id, const char *name, td_tensor *const *operands,
+                        int count) {
+    *id = find_public(name);
+    if (!name) return refuse(c, "element: name is NULL");
+    if (*id == FUNCTION_COUNT)
+        return refuse(c, "element: no function \"%.80s\"; td_element_name lists them", name);
+    if (count != element_functions[*id].arity)
+        return refuse(c, "%s: %d operands, but it takes %d", name, count, element_functions[*id].arity);
+    return operands || refuse(c, "%s: operands is NULL", name);
+}
+
+td_tensor *td_element_into(td_context *c, const char *name, td_tensor *out, td_tensor *const *operands,
+                           int count) {
+    function_id id;
+    return check_named(c, &id, name, operands, count) ? element_apply(c, id, out, operands) : NULL;
+}
+
+td_tensor *td_element(td_context *c, const char *name, td_tensor *const *operands, int count) {
+    return td_element_into(c, name, FRESH, operands, count);
+}
+
+bool td_element_can_run_in_place(td_context *c, const char *name, td_tensor *const *operands, int count,
+                                 int onto) {
+    function_id id;
+    element_call call;
+    if (!check_named(c, &id, name, operands, count) || !prepare_call(c, &call, id, operands)) return false;
+    if (onto < 0 || onto >= count) return refuse(c, "%s: no operand %d among %d", name, onto, count);
+    const td_tensor *out = operands[onto];
+    return out->layout.dtype == call.dtype && has_shape(&out->layout, &call.shape) &&
+           !out->storage->read_only && !layout_may_repeat(&out->layout) &&
+           op_writes_directly(&element_ops[id], operands, count, out);
+}
