@@ -1,0 +1,7 @@
+# Treadle's side of each benchmark. The Python scripts beside them run these programs.
+file(GLOB bench_sources CONFIGURE_DEPENDS *.c)
+foreach(source ${bench_sources})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE treadle m)
+endforeach()
