@@ -6,3 +6,4 @@ add_executable(treadle_command ${command_sources})
 target_link_libraries(treadle_command PRIVATE treadle PkgConfig::COMMAND_LIBRARIES m)
 set_target_properties(treadle_command PROPERTIES OUTPUT_NAME treadle
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS treadle_command)

@@ -6,7 +6,7 @@ add_library(treadle_inside INTERFACE)
 target_include_directories(treadle_inside INTERFACE include src)
 target_compile_definitions(treadle_inside INTERFACE TREADLE_VERSION="${PROJECT_VERSION}"
                            $<$<BOOL:${TREADLE_WIDE_ISA}>:TREADLE_WIDE_ISA>)
-target_link_libraries(treadle_inside INTERFACE PkgConfig::LIBRARIES Threads::Threads m)
+target_link_libraries(treadle_inside INTERFACE ${treadle_links})
 
 set(treadle_objects "")
 
@@ -50,6 +50,6 @@ else()
     treadle_kernels(neon)
 endif()
 
-add_library(treadle STATIC ${treadle_objects})
-target_include_directories(treadle PUBLIC include)
-target_link_libraries(treadle PRIVATE PkgConfig::LIBRARIES Threads::Threads m)
+# The library with its internal names left open, which the tests link. install.cmake makes the real ones.
+add_library(treadle_open STATIC ${treadle_objects})
+target_link_libraries(treadle_open PUBLIC treadle_inside)

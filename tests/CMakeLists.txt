@@ -3,7 +3,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC support.c)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC treadle treadle_inside PkgConfig::CMOCKA)
+target_link_libraries(test_support PUBLIC treadle_open PkgConfig::CMOCKA)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.c)
 foreach(source ${test_sources})
@@ -13,3 +13,6 @@ foreach(source ${test_sources})
     target_link_libraries(${name} PRIVATE test_support)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+add_executable(list_isas list_isas.c)
+target_link_libraries(list_isas PRIVATE treadle)
