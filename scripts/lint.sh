@@ -36,7 +36,7 @@ lint_warnings() {
 lint_tidy() {
     need_packages clang-tidy
     build_strictly clang
-    find src cli bench tests -name '*.c' -not -path 'tests/install/*' -print0 |
+    find src cli bench tools tests -name '*.c' -not -path 'tests/install/*' -print0 |
         xargs -0 -n 4 -P "$(nproc)" clang-tidy --quiet -p build-lint-clang --extra-arg=-fno-caret-diagnostics
 }
 
