@@ -24,7 +24,7 @@ typedef enum td_finish {
     TD_FINISH_LENGTH,   // max_tokens were made
     TD_FINISH_END,      // the model chose an end token
     TD_FINISH_STOP,     // the text reached a stop string
-    TD_FINISH_CALLBACK, // the callback returned false
+    TD_FINISH_CALLBACK, // the callback returned false, or the context failed or was cancelled
 } td_finish;
 
 typedef struct td_generate_options {

@@ -74,16 +74,22 @@ static void add_weights(td_context *c, saving *s, const td_model *model) {
     td_map_destroy(c, stored);
 }
 
-static void refuse_if_present(saving *s, const char *name) {
+static bool folder_holds(saving *s, const char *name) {
     char *path = path_join(s->f, s->folder, name);
-    if (path && path_kind_of(path) != PATH_MISSING)
-        fail(s->f, TD_ERROR_FILE, "%s: it exists already; choose another folder, or ask to overwrite", path);
+    bool present = path && path_kind_of(path) != PATH_MISSING;
     td_free(path);
+    return present;
+}
+
+static void refuse_if_present(saving *s, const char *name) {
+    if (folder_holds(s, name))
+        fail(s->f, TD_ERROR_FILE, "%s: %s exists already; choose another folder, or ask to overwrite",
+             s->folder, name);
 }
 
 static void remove_if_present(saving *s, const char *name) {
-    char *path = path_join(s->f, s->folder, name);
-    if (path && path_kind_of(path) == PATH_FILE) file_remove(s->f, path);
+    char *path = folder_holds(s, name) ? path_join(s->f, s->folder, name) : NULL;
+    if (path) file_remove(s->f, path);
     td_free(path);
 }
 
@@ -101,6 +107,7 @@ void td_model_save(td_context *c, const td_model *model, const char *folder, td_
     if (!context_ok(c) || !folder_make(s.f, folder)) return;
 
     // config.json comes last, since it is what makes the folder a model's.
+    bool held_a_model = folder_holds(&s, CONFIG_FILE);
     add_companions(&s, model);
     add_weights(c, &s, model);
     add_document(&s, CONFIG_FILE, settings_to_json(s.f, model));
@@ -108,6 +115,6 @@ void td_model_save(td_context *c, const td_model *model, const char *folder, td_
 
     // What is left of an earlier model would be read as part of this one.
     remove_if_present(&s, INDEX_FILE);
-    for (const char *const *name = companion_names; *name; name++)
+    for (const char *const *name = companion_names; held_a_model && *name; name++)
         if (!companion_named(model, *name) && !is_made_anew(model, *name)) remove_if_present(&s, *name);
 }
