@@ -1,0 +1,239 @@
+"""`treadle generate` and `treadle eval`, on folders made here whose predictions NumPy can work out."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+END = 256
+TEXT = "Thé quick 😀 fox.\n<|endoftext|>Again, <|end of it\n" * 9
+
+
+def byte_tokenizer():
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = [byte for byte in range(256) if byte not in printable]
+    vocabulary = {chr(b): b for b in printable} | {chr(256 + i): b for i, b in enumerate(others)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    return tokenizer
+
+
+def write_bigram(folder, logits, **settings):
+    """A Llama whose block adds nothing, so that the logits after token i are logits[i]."""
+    size = len(logits)
+    shapes = {f"self_attn.{x}_proj": (2, size) for x in "qkv"} | {"self_attn.o_proj": (size, 2)}
+    shapes |= {"mlp.gate_proj": (1, size), "mlp.up_proj": (1, size), "mlp.down_proj": (size, 1)}
+    shapes |= {"input_layernorm": size, "post_attention_layernorm": size}
+    tensors = {f"model.layers.0.{name}.weight": np.zeros(shape) for name, shape in shapes.items()}
+    tensors["model.embed_tokens.weight"] = 1000 * np.eye(size)
+    tensors["model.norm.weight"] = np.full(size, size**-0.5)
+    tensors["lm_head.weight"] = logits.T
+    config = {"model_type": "llama", "vocab_size": size, "hidden_size": size, "intermediate_size": 1}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 2}
+    config |= {"max_position_embeddings": 32, "eos_token_id": END}
+    folder.mkdir()
+    save_file({k: np.ascontiguousarray(x, "f4") for k, x in tensors.items()}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config | settings))
+    byte_tokenizer().save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def reciting(*ids, size=257):
+    """Logits under which each of these ids, all different, leads to the next."""
+    logits = np.zeros((size, size))
+    logits[list(ids[:-1]), list(ids[1:])] = 50
+    return logits
+
+
+def noise(seed):
+    return np.random.default_rng(seed).normal(size=(257, 257))
+
+
+def log_softmax(logits):
+    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_bigram(tmp_path / "model", noise(0))
+
+
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "text.txt").write_bytes(TEXT.encode())
+    return tmp_path / "text.txt"
+
+
+def test_eval_scores_the_ids_that_tokenizers_gives(treadle, model, text, tmp_path):
+    ids = byte_tokenizer().encode(TEXT).ids
+    ours, theirs = log_softmax(noise(0)), log_softmax(noise(0) + noise(1))
+    loss = -ours[ids[:-1], ids[1:]].mean()
+    reference = write_bigram(tmp_path / "reference", theirs)
+    assert treadle.summary("eval", model, text, "--context", 7, "--against", reference) == pytest.approx(
+        {
+            "loss": loss,
+            "perplexity": np.exp(loss),
+            "bits_per_byte": loss * (len(ids) - 1) / np.log(2) / (len(TEXT.encode()) - 1),
+            "tokens": len(ids) - 1,
+            "kl": (np.exp(theirs) * (theirs - ours)).sum(axis=1)[ids[:-1]].mean(),
+            "agreement": (ours.argmax(axis=1) == theirs.argmax(axis=1))[ids[:-1]].mean(),
+        },
+        rel=1e-5,
+    )
+    assert f"{loss:.4f}" in treadle("eval", model, text).stdout
+
+
+def test_eval_reads_a_pipe_and_a_windows_file_alike(treadle, model, text):
+    clean = treadle.summary("eval", model, text)
+    assert treadle.summary("eval", model, "/dev/stdin", input=TEXT) == clean
+    text.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert treadle.summary("eval", model, text) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [(b"", "two tokens"), (b"a", "two tokens"), (b"caf\xe9 au lait", "offset 3")]
+)
+def test_eval_refuses_a_text_that_it_cannot_score(treadle, model, text, content, words):
+    text.write_bytes(content)
+    message = treadle.error("eval", model, text)
+    assert "text.txt" in message
+    assert words in message
+
+
+def test_generate_streams_whole_characters_until_the_end_token(treadle, tmp_path):
+    ids = [*">a😀é".encode(), END]
+    model = write_bigram(tmp_path / "m", reciting(*ids))
+    *pieces, summary = treadle.lines("generate", model, "=>")
+    assert [line["piece"] for line in pieces] == ["a", "", "", "", "😀", "", "é", ""]
+    assert (summary["text"], summary["ids"]) == ("a😀é", ids[1:])
+    assert (summary["prompt_tokens"], summary["finish_reason"]) == (2, "stop")
+    assert summary["tokens_per_second"] > 0 < summary["prompt_tokens_per_second"]
+    assert treadle("generate", model, "-", input="=>").stdout == "a😀é"
+    assert treadle("generate", model, ">", "--stop", "zz", "--stop", "😀é").stdout == "a"
+
+    cut = treadle.summary("generate", model, ">", "--max-tokens", 3)
+    assert (cut["text"], cut["finish_reason"]) == ("a\ufffd", "length")
+
+
+def test_every_end_id_stops_generation_unless_ignored(treadle, tmp_path):
+    logits = reciting(*b"ab.cd!ef", END, *b"a")
+    model = write_bigram(tmp_path / "m", logits, eos_token_id=[ord("."), END])
+    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": ord("!")}))
+    assert [treadle("generate", model, prompt).stdout for prompt in ("a", "c", "e", "")] == [*"bdf", "ab"]
+    assert treadle("generate", model, "a", "--ignore-eos", "--max-tokens", 90).stdout == "b.cd!efa" * 10
+
+
+def test_ids_beyond_the_tokenizer_have_no_text(treadle, tmp_path):
+    model = write_bigram(tmp_path / "m", reciting(*b"ab", 299, *b"c", END, size=300))
+    summary = treadle.summary("generate", model, "a")
+    assert (summary["text"], summary["ids"]) == ("bc", [98, 299, 99, END])
+
+
+def test_sampling_follows_the_folder_and_then_the_options(treadle, model):
+    def ids(*options):
+        return treadle.summary("generate", model, "a", "--ignore-eos", "--max-tokens", 40, *options)["ids"]
+
+    greedy = ids()
+    assert greedy == noise(0).argmax(axis=1)[[97, *greedy[:-1]]].tolist()
+    assert len(set(ids("--repeat-penalty", 100))) == 40
+    sampled = ids("--top-k", 2, "--seed", 1)
+    ranks = (-noise(0)).argsort(axis=1).argsort(axis=1)
+    assert set(ranks[[97, *sampled[:-1]], sampled]) == {0, 1}
+
+    (model / "generation_config.json").write_text(json.dumps({"do_sample": True, "top_k": 2}))
+    assert ids("--seed", 1, "--threads", 1) == sampled != ids("--seed", 2)
+    assert ids("--temperature", 0) == ids("--top-p", 0) == ids("--min-p", 1) == greedy
+
+
+def test_a_prompt_longer_than_the_context_is_cut_with_a_note(treadle, model):
+    assert "last 16" in treadle("generate", model, "x" * 33, "--max-tokens", 1).stderr
+
+
+def test_a_terminal_is_shown_control_characters_as_text(treadle, tmp_path):
+    model = write_bigram(tmp_path / "m", reciting(*b">\x1b[2J", END))
+    ours, theirs = pty.openpty()
+    treadle("generate", model, ">", stdout=theirs)
+    assert os.read(ours, 1000) == b">\\x1b[2J\r\n"
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_an_interrupt_still_gives_a_summary(treadle, model):
+    command = [treadle.path, "generate", model, "a", "--ignore-eos", "--max-tokens", "999999999", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert json.loads(process.stdout.readlines()[-1])["finish_reason"] == "interrupted"
+    assert process.returncode == 130
+
+
+@pytest.mark.parametrize("option", [["--temperature", -1], ["--top-p", 2], ["--max-tokens", 0]])
+def test_wrong_usage_names_the_option(treadle, model, option):
+    assert option[0] in treadle.error("generate", model, "a", *option, status=2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"model_type": "mamba"}, '"mamba"'),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, '"dynamic"'),
+        ({"rope_parameters": {"rope_type": "longrope"}}, '"longrope"'),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"hidden_act": "mish"}, '"mish"'),
+        ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
+        ({"model_type": "deepseek_v3", "first_k_dense_replace": 0}, "mixture of experts"),
+        ({"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ({"hidden_size": "wide"}, "hidden_size"),
+        ({"num_attention_heads": 2}, "2 heads do not divide the width 257"),
+        ({"num_hidden_layers": 2}, "model.layers.1.input_layernorm.weight"),
+        ({"intermediate_size": 16_000_000}, "gate_proj.weight"),
+    ],
+)
+def test_a_config_that_cannot_be_honoured_is_refused_by_name(treadle, tmp_path, settings, words):
+    assert words in treadle.error("generate", write_bigram(tmp_path / "m", noise(0), **settings), "a")
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "words"),
+    [
+        ("model.layers.0.self_attn.q_proj.bias", np.ones(2, "f4"), "q_proj.bias"),
+        ("model.norm.weight", np.ones(257, "i1"), "i8"),
+        ("model.norm.weight", np.full(257, np.nan, "f4"), "not finite"),
+    ],
+)
+def test_weights_that_cannot_be_used_are_refused(treadle, model, text, name, tensor, words):
+    save_file(load_file(model / "model.safetensors") | {name: tensor}, model / "model.safetensors")
+    assert words in treadle.error("generate", model, "a")
+    assert words in treadle("eval", model, text, status=1).stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("stage", "value"),
+    [
+        ("normalizer", normalizers.Lowercase()),
+        ("pre_tokenizer", pre_tokenizers.ByteLevel(add_prefix_space=True)),
+        ("post_processor", processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", END)])),
+        ("model", models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")])),
+    ],
+)
+def test_another_tokenizer_is_refused_by_name(treadle, model, stage, value):
+    tokenizer = byte_tokenizer()
+    setattr(tokenizer, stage, value)
+    tokenizer.save(str(model / "tokenizer.json"))
+    assert f'tokenizer.json: "{stage}' in treadle.error("generate", model, "a")
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json"])
+def test_a_missing_or_cut_file_is_named(treadle, model, text, name):
+    (model / name).write_bytes((model / name).read_bytes()[:-9])
+    assert name in treadle.error("eval", model, text)
+    (model / name).unlink()
+    assert name in treadle.error("eval", model, text)
