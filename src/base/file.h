@@ -67,13 +67,3 @@ char *file_read(failure *f, const char *path, size_t limit, size_t *size);
 
 // What has been written to a scratch output, for input_read_at. It outlives the output.
 input *output_read_back(failure *f, output *out);
-
-// A file's bytes as read-only memory, which outlives the descriptor. Touching a page that was cut from the
-// file raises SIGBUS, so map only what no one else can change, such as a scratch output.
-typedef struct mapping {
-    const void *bytes; // NULL if there are none
-    size_t size;
-} mapping;
-
-mapping output_map(failure *f, output *out);
-void mapping_release(mapping *m);

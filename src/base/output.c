@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -309,17 +308,4 @@ input *output_read_back(failure *f, output *out) {
     fail_on_file(f, out->path, "read", errno);
     input_close(in);
     return NULL;
-}
-
-mapping output_map(failure *f, output *out) {
-    if (!output_flush(f, out) || out->size == 0) return (mapping){0};
-    void *bytes = mmap(NULL, (size_t)out->size, PROT_READ, MAP_SHARED, out->descriptor, 0);
-    if (bytes != MAP_FAILED) return (mapping){bytes, (size_t)out->size};
-    fail_on_file(f, out->path, "map", errno);
-    return (mapping){0};
-}
-
-void mapping_release(mapping *m) {
-    if (m->bytes) munmap((void *)m->bytes, m->size);
-    *m = (mapping){0};
 }

@@ -14,7 +14,7 @@ typedef struct output output;
 // Begins a file that will replace `path`, and will keep its permissions. A link is replaced, not followed.
 output *output_begin(failure *f, const char *path);
 
-// Begins a file in `folder` that has no name, so that it vanishes with its last mapping, or the process.
+// Begins a file in `folder` that has no name, so that it vanishes with its last reader, or the process.
 output *output_begin_scratch(failure *f, const char *folder);
 
 // Opens a log, which is not atomic: it is created or cut to at most `keep` bytes, and then grows in place.

@@ -162,12 +162,13 @@ static void a_scratch_file_has_no_name_and_outlives_its_output(void **state) {
     failure *f = &((td_context *)*state)->failure;
     output *out = output_begin_scratch(f, ".");
     output_print(f, out, "tokens");
-    mapping m = output_map(f, out);
+    input *in = output_read_back(f, out);
     output_end(f, out);
     assert_string_equal(listing_of("."), "");
-    assert_int_equal(m.size, 6);
-    assert_memory_equal(m.bytes, "tokens", 6);
-    mapping_release(&m);
+    char bytes[6];
+    assert_true(in->size == 6 && input_read_at(f, in, 0, bytes, 6));
+    assert_memory_equal(bytes, "tokens", 6);
+    input_close(in);
 }
 
 static void a_file_in_the_way_of_a_folder_is_named(void **state) {
