@@ -1,8 +1,13 @@
-"""What every command shares: help, wrong usage, and a standard output that fails."""
+"""What every command shares: help, wrong usage, progress, and a standard output that fails."""
 
+import contextlib
+import fcntl
 import os
 import re
 import signal
+import struct
+import subprocess
+import termios
 
 import pytest
 
@@ -67,3 +72,40 @@ def test_a_closed_pipe_ends_quietly(treadle):
     os.close(reader)
     with open(writer, "w") as pipe:
         assert treadle("inspect", "--help", stdout=pipe, status=-signal.SIGPIPE).stderr == ""
+
+
+def on_terminal(treadle, arguments, columns, environment):
+    """What the command writes to a terminal of that width as its standard error."""
+    screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+    command = [treadle.path, *map(str, arguments)]
+    shown = b""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):
+            while piece := file.read(4096):
+                shown += piece
+    assert process.returncode == 0, shown
+    return shown.decode()
+
+
+@pytest.fixture
+def short_run(tmp_path):
+    (tmp_path / "text").write_text("Some words to learn from.\n" * 200)
+    options = ["--layers", 1, "--dim", 32, "--heads", 2, "--context", 16, "--batch", 2, "--steps", 3]
+    return ["train", tmp_path / "text", "--out", tmp_path / "model", *options]
+
+
+@pytest.mark.parametrize(("columns", "no_color"), [(30, ""), (160, ""), (160, "1")])
+def test_the_bar_fits_the_terminal_and_honours_no_color(treadle, short_run, columns, no_color):
+    shown = on_terminal(treadle, short_run, columns, {"TERM": "xterm", "NO_COLOR": no_color})
+    bars = re.findall(r"\r([^\r\n]+)\x1b\[K", shown)
+    assert "100%" in bars[-1]
+    assert all(len(re.sub(r"\x1b\[\d+m", "", bar)) < columns for bar in bars)
+    assert ("\x1b[36m" in shown) == (columns == 160 and not no_color)
+
+
+def test_progress_is_plain_lines_elsewhere(treadle, short_run):
+    shown = treadle(*short_run, encoding=None).stderr
+    assert b"100%" in shown
+    assert not re.search(rb"[\r\x1b]", shown)
