@@ -107,7 +107,7 @@ FUNCTION(cosh, 1, {"x"}, RULE_FLOAT,
 FUNCTION(tanh, 1, {"x"}, RULE_FLOAT, "a = abs(x); e = expm1(a > 20 ? 40 : a + a); copysign(e / (e + 2), x)",
          {"tanh_gradient(g, result)"}, .onnx = "Tanh")
 FUNCTION(arcsinh, 1, {"x"}, RULE_FLOAT,
-         "a = abs(x); huge = a > 1e9; l = log1p(huge ? a : a + a * a / (1 + sqrt(fma(a, a, 1))));"
+         "a = abs(x); huge = a > 1e9; l = log1p(huge ? a - 1 : a + a * a / (1 + sqrt(fma(a, a, 1))));"
          "copysign(huge ? l + 0.6931471805599453094 : l, x)",
          {"g / sqrt(square(x) + 1)"}, .onnx = "Asinh")
 FUNCTION(arccosh, 1, {"x"}, RULE_FLOAT,

@@ -47,14 +47,24 @@ static td_dtype computing_dtype(td_dtype common, const operand_type *operands, i
     return common;
 }
 
+// Whether all operands are tensors of one dtype that the function computes in, so that nothing is converted.
+static bool needs_no_promotion(const element_function *f, const operand_type *operands) {
+    for (int i = 0; i < f->arity; i++)
+        if (operands[i].dtype != operands[0].dtype || operands[i].standing == STANDING_NUMBER) return false;
+    return function_computes_in(f, operands[0].dtype);
+}
+
 bool function_program(program *p, function_id id, const operand_type *operands, td_dtype *result) {
     const element_function *f = &element_functions[id];
     int first = f->rule == RULE_CHOICE;
     if (first && operands[0].dtype != TD_BOOL) return false;
-    td_dtype common = f->rule == RULE_LOGIC ? TD_BOOL : operands_promote(operands + first, f->arity - first);
-    if (f->rule == RULE_FLOAT && !dtype_is_float(common)) common = TD_F32;
-    td_dtype computing = computing_dtype(common, operands + first, f->arity - first);
-    if (!function_computes_in(f, computing)) return false;
+    td_dtype common = operands[0].dtype, computing = common;
+    if (!needs_no_promotion(f, operands)) {
+        common = f->rule == RULE_LOGIC ? TD_BOOL : operands_promote(operands + first, f->arity - first);
+        if (f->rule == RULE_FLOAT && !dtype_is_float(common)) common = TD_F32;
+        computing = computing_dtype(common, operands + first, f->arity - first);
+        if (!function_computes_in(f, computing)) return false;
+    }
 
     program_clear(p);
     bool tests = f->rule == RULE_TEST;

@@ -29,9 +29,11 @@
 #ifndef LIBM
 #define LIBM(name) BY_WIDTH(name##f, name)
 #ifdef ISA_GENERIC_BYTES
+#define HAS_FMA 0
 #define LIBRARY_1(name, ulps, x) TYPED(by_lane)(LIBM(name), x)
 #define LIBRARY_2(name, ulps, a, b) TYPED(by_lanes)(LIBM(name), a, b)
 #else
+#define HAS_FMA 1
 #define LIBRARY_1(name, ulps, x) SLEEF(name, ulps)(x)
 #define LIBRARY_2(name, ulps, a, b) SLEEF(name, ulps)(a, b)
 #endif

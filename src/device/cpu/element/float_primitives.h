@@ -1,36 +1,120 @@
 // The primitives on floats. Included once for each dtype, with TYPE as its name and BITS as its width.
+// The f32 polynomials are minimax fits over the reduced range, and the f64 ones Taylor series.
 #include "device/cpu/element/float_instructions.h"
 
+#ifndef FMA
+#define FMA(a, b, c) TYPED(fma)(a, b, c)
+#define POLYNOMIAL(x, terms) TYPED(polynomial)(x, terms, LENGTH(terms))
+#define FRACTION_BITS BY_WIDTH(23, 52)
+#define EXPONENT_BIAS BY_WIDTH(127, 1023)
+
+// Adding this rounds a small number to an integer, which is then the sum's low bits.
+#define SHIFTER CONSTANT(BY_WIDTH(0x1.8p23f, 0x1.8p52))
+
+// log(2) in two parts. The first is short enough that its product with an exponent is exact.
+#define LOG_2_HIGH CONSTANT(BY_WIDTH(0x1.62e4p-1f, 0x1.62e42feep-1))
+#define LOG_2_LOW CONSTANT(BY_WIDTH(0x1.7f7d1cp-20f, 0x1.a39ef35793c76p-33))
+#endif
+
+// terms[0] + terms[1] x + ...
+INLINE NUMBER TYPED(polynomial)(NUMBER x, const SCALAR *terms, int count) {
+    NUMBER sum = CONSTANT(terms[count - 1]);
+    UNROLLED for (int i = count - 2; i >= 0; i--) sum = FMA(sum, x, CONSTANT(terms[i]));
+    return sum;
+}
+
+INLINE NUMBER TYPED(power_of_two)(TRUTH n) {
+    return (NUMBER)((n + EXPONENT_BIAS) << FRACTION_BITS);
+}
+
+// x * 2^n, given n + SHIFTER. Two steps reach the denormals and infinity.
+INLINE NUMBER TYPED(scaled)(NUMBER x, NUMBER shifted) {
+#if X86_BYTES == 64
+    return X86(scalef)(x, shifted - SHIFTER);
+#else
+    TRUTH n = (TRUTH)shifted - (TRUTH)SHIFTER, half = n >> 1;
+    return x * TYPED(power_of_two)(half) * TYPED(power_of_two)(n - half);
+#endif
+}
+
+// (exp(r) - 1 - r) / r^2, for |r| <= log(2) / 2.
+INLINE NUMBER TYPED(exp_rest)(NUMBER r) {
+#if BITS == 32
+    static const float terms[] = {0.49999994f, 0.166665211f, 0.0416682661f, 0.0083686756f, 0.0013820742f};
+#else
+    static const double terms[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
+                                   1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
+                                   1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+#endif
+    return POLYNOMIAL(r, terms);
+}
+
+INLINE NUMBER TYPED(exp_near_zero)(NUMBER r) {
+    return FMA(FMA(TYPED(exp_rest)(r), r, CONSTANT(1)), r, CONSTANT(1));
+}
+
+// The r in x = n log(2) + r, and n + SHIFTER.
+INLINE NUMBER TYPED(exp_reduced)(NUMBER x, NUMBER *shifted) {
+    *shifted = FMA(x, CONSTANT((SCALAR)M_LOG2E), SHIFTER);
+    NUMBER n = *shifted - SHIFTER;
+    return FMA(n, -LOG_2_LOW, FMA(n, -LOG_2_HIGH, x));
+}
+
 INLINE NUMBER TYPED(exp)(NUMBER x) {
-    return LIBRARY_1(exp, u10, x);
+    NUMBER shifted,
+        r = TYPED(exp_reduced)(TYPED(limited)(x, BY_WIDTH(-128, -800), BY_WIDTH(89, 710)), &shifted);
+    return TYPED(scaled)(TYPED(exp_near_zero)(r), shifted);
 }
 
 INLINE NUMBER TYPED(exp2)(NUMBER x) {
-    return LIBRARY_1(exp2, u10, x);
+    x = TYPED(limited)(x, BY_WIDTH(-184, -1150), BY_WIDTH(129, 1025));
+    NUMBER shifted = x + SHIFTER;
+    return TYPED(scaled)(TYPED(exp_near_zero)((x - (shifted - SHIFTER)) * (SCALAR)M_LN2), shifted);
 }
 
+// 2^n expm1(r) + 2^n - 1, at half size since 2^n itself may overflow.
 INLINE NUMBER TYPED(expm1)(NUMBER x) {
-    return LIBRARY_1(expm1, u10, x);
+    NUMBER shifted, r = TYPED(exp_reduced)(TYPED(limited)(x, -40, BY_WIDTH(89, 710)), &shifted);
+    NUMBER half = TYPED(power_of_two)((TRUTH)shifted - (TRUTH)SHIFTER - 1);
+    NUMBER result = 2 * FMA(FMA(r * r, TYPED(exp_rest)(r), r), half, half - (SCALAR)0.5);
+    return WHERE(TYPED(abs)(x) < (SCALAR)0x1p-60, x, result);
+}
+
+// log(m) and n, where x = m 2^n and m is within a factor of sqrt(2) of 1. If x is not positive and finite,
+// its logarithm takes the place of log(m).
+INLINE NUMBER TYPED(log_reduced)(NUMBER x, NUMBER *n) {
+    TRUTH denormal = x < BY_WIDTH(0x1p-126f, 0x1p-1022);
+    TRUTH bits = (TRUTH)WHERE(denormal, x * (SCALAR)0x1p64, x);
+    TRUTH exponent = (bits - (TRUTH)CONSTANT((SCALAR)M_SQRT1_2)) >> FRACTION_BITS;
+    NUMBER f = (NUMBER)(bits - (exponent << FRACTION_BITS)) - 1;
+    *n = (NUMBER)(exponent - (denormal & 64) + (TRUTH)SHIFTER) - SHIFTER;
+#if BITS == 32
+    static const float terms[] = {-0.499999881f, 0.333333254f, -0.250016004f, 0.200019985f,  -0.166087568f,
+                                  0.141812652f,  -0.13244839f, 0.129081726f,  -0.0762190744f};
+    NUMBER log_m = FMA(f * f, POLYNOMIAL(f, terms), f);
+#else
+    // 2 arctanh(s), whose first term 2 s is f - s f.
+    static const double terms[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
+                                   2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
+    NUMBER s = f / (2 + f), log_m = FMA(s, FMA(s * s, POLYNOMIAL(s * s, terms), -f), f);
+#endif
+    TRUTH unusual = ~((x > 0) & (x < INFINITY));
+    if (__builtin_expect(!any_set((mask_32)unusual), 1)) return log_m;
+    return WHERE(unusual, WHERE(x == 0, CONSTANT(-INFINITY), WHERE(x < 0, CONSTANT(NAN), x)), log_m);
 }
 
 INLINE NUMBER TYPED(log)(NUMBER x) {
-    return LIBRARY_1(log, u10, x);
+    NUMBER n, log_m = TYPED(log_reduced)(x, &n);
+    return FMA(n, LOG_2_HIGH, FMA(n, LOG_2_LOW, log_m));
 }
 
 INLINE NUMBER TYPED(log2)(NUMBER x) {
-    return LIBRARY_1(log2, u10, x);
+    NUMBER n, log_m = TYPED(log_reduced)(x, &n);
+    return FMA(log_m, CONSTANT((SCALAR)M_LOG2E), n);
 }
 
 INLINE NUMBER TYPED(log10)(NUMBER x) {
     return LIBRARY_1(log10, u10, x);
-}
-
-INLINE NUMBER TYPED(sin)(NUMBER x) {
-    return LIBRARY_1(sin, u35, x);
-}
-
-INLINE NUMBER TYPED(cos)(NUMBER x) {
-    return LIBRARY_1(cos, u35, x);
 }
 
 INLINE NUMBER TYPED(tan)(NUMBER x) {
@@ -49,10 +133,6 @@ INLINE NUMBER TYPED(arctan)(NUMBER x) {
     return LIBRARY_1(atan, u35, x);
 }
 
-INLINE NUMBER TYPED(erf)(NUMBER x) {
-    return LIBRARY_1(erf, u10, x);
-}
-
 INLINE NUMBER TYPED(erfc)(NUMBER x) {
     return LIBRARY_1(erfc, u15, x);
 }
@@ -61,17 +141,84 @@ INLINE NUMBER TYPED(arctan2)(NUMBER y, NUMBER x) {
     return LIBRARY_2(atan2, u35, y, x);
 }
 
+// The usual exponents need no logarithm.
 INLINE NUMBER TYPED(power)(NUMBER a, NUMBER b) {
-    return LIBRARY_2(pow, u10, a, b);
+    TRUTH root = (b == (SCALAR)0.5) & (a > 0), general = ~((b == 1) | (b == 2) | (b == 3) | root);
+    NUMBER result = WHERE(b == 1, a, WHERE(b == 2, a * a, a * a * a));
+    if (any_set((mask_32)root)) result = WHERE(root, TYPED(sqrt)(a), result);
+    return any_set((mask_32)general) ? WHERE(general, LIBRARY_2(pow, u10, a, b), result) : result;
 }
 
+// With a true FMA the remainder is exact while the quotient is short. That may have been rounded up by one.
 INLINE NUMBER TYPED(fmod)(NUMBER a, NUMBER b) {
-    return TYPED(by_lanes)(LIBM(fmod), a, b);
+    NUMBER size = TYPED(abs)(b), q = TYPED(trunc)(TYPED(abs)(a) / size), r = FMA(-q, size, TYPED(abs)(a));
+    bool is_easy = HAS_FMA && !any_set((mask_32) ~((q < BY_WIDTH(0x1p23f, 0x1p52)) & (size < INFINITY)));
+    return is_easy ? TYPED(copysign)(WHERE(r < 0, r + size, r), a) : TYPED(by_lanes)(LIBM(fmod), a, b);
 }
 
-INLINE NUMBER TYPED(normal_below)(NUMBER x) {
-    return (SCALAR)0.5 * TYPED(erfc)(x * (SCALAR)-M_SQRT1_2);
+#if BITS == 32 && HAS_FMA
+// sin(x - turns * pi), for x within a quarter circle of that, negated if `shifted` holds an odd number.
+INLINE NUMBER sin_beside(NUMBER x, NUMBER turns, NUMBER shifted) {
+    static const float terms[] = {-0.166666672f, 0.00833335053f, -0.000198430978f, 2.76275455e-06f,
+                                  -2.55160426e-08f};
+    NUMBER r = FMA(turns, CONSTANT(-0x1.921fb6p1f), x);
+    r = FMA(turns, CONSTANT(0x1.ee59dap-49f), FMA(turns, CONSTANT(0x1.777a5cp-24f), r));
+    return (NUMBER)((TRUTH)FMA(r * r * r, POLYNOMIAL(r * r, terms), r) ^ (TRUTH)shifted << 31);
 }
+
+INLINE NUMBER sin_f32(NUMBER x) {
+    NUMBER shifted = FMA(x, CONSTANT((float)M_1_PI), SHIFTER);
+    NUMBER near = WHERE(x == 0, x, sin_beside(x, shifted - SHIFTER, shifted));
+    TRUTH far = abs_f32(x) > 0x1p15f;
+    return __builtin_expect(any_set(far), 0) ? WHERE(far, LIBRARY_1(sin, u10, x), near) : near;
+}
+
+INLINE NUMBER cos_f32(NUMBER x) {
+    NUMBER shifted = FMA(x, CONSTANT((float)M_1_PI), CONSTANT(0.5f)) + SHIFTER;
+    NUMBER near = sin_beside(x, shifted - SHIFTER - 0.5f, shifted);
+    TRUTH far = abs_f32(x) > 0x1p15f;
+    return __builtin_expect(any_set(far), 0) ? WHERE(far, LIBRARY_1(cos, u10, x), near) : near;
+}
+#else
+INLINE NUMBER TYPED(sin)(NUMBER x) {
+    return LIBRARY_1(sin, u35, x);
+}
+
+INLINE NUMBER TYPED(cos)(NUMBER x) {
+    return LIBRARY_1(cos, u35, x);
+}
+#endif
+
+#if BITS == 32
+INLINE NUMBER erf_f32(NUMBER x) {
+    // erf(a) / a - 1 in a^2 up to 0.91, and log(erfc(a)) / a + 1 in a from there to 4.
+    static const float inner[] = {0.128379151f,   -0.376125097f, 0.112819962f,
+                                  -0.0267734211f, 0.005003497f,  -0.000604497502f};
+    static const float outer[] = {-0.128642783f,   -0.635174572f,   -0.106198303f,   0.0237287525f,
+                                  -0.00362667581f, 0.000318915409f, -1.08423174e-05f};
+    NUMBER a = limited_f32(abs_f32(x), 0, 4);
+    NUMBER far = 1 - exp_f32(FMA(POLYNOMIAL(a, outer), a, -a));
+    return copysign_f32(WHERE(a < 0.91f, FMA(POLYNOMIAL(a * a, inner), a, a), far), x);
+}
+
+// The tail beyond a is t P(t) exp(-a^2 / 2). What rounding a^2 loses would grow in exp, so it is put back.
+INLINE NUMBER normal_below_f32(NUMBER x) {
+    static const float terms[] = {0.124633111f, 0.125453666f,  0.105385415f,  0.123490386f,   -0.0498848855f,
+                                  0.209860787f, -0.199599087f, 0.0675280467f, -0.00686739245f};
+    NUMBER a = limited_f32(abs_f32(x), 0, 16), t = 1 / FMA(a, CONSTANT(0.3125f), CONSTANT(1));
+    NUMBER exponent = -0.5f * a * a, bell = exp_f32(exponent);
+    NUMBER tail = t * POLYNOMIAL(t, terms) * FMA(bell, FMA(-0.5f * a, a, -exponent), bell);
+    return WHERE(x < 0, tail, 1 - tail);
+}
+#else
+INLINE NUMBER erf_f64(NUMBER x) {
+    return LIBRARY_1(erf, u10, x);
+}
+
+INLINE NUMBER normal_below_f64(NUMBER x) {
+    return 0.5 * erfc_f64(x * -M_SQRT1_2);
+}
+#endif
 
 #undef TYPE
 #undef BITS

@@ -195,9 +195,26 @@ static void run_columns(const analysis *a, bool packed, int64_t rows, int64_t fi
             run_tile(a, &at, row, column, smaller(at.rows, rows - row), smaller(at.columns, end - column));
 }
 
+// The commonest program is one loop, and if its operands can be used where they lie there is nothing to plan.
+static bool run_single_loop(const program *p, const matrix *inputs, const matrix *out, int64_t rows,
+                            int64_t columns) {
+    if (p->length != p->input_count + 1 || p->output_count != 1 || out->column_stride != 1) return false;
+    const instruction *only = &p->code[p->results[0]];
+    if (only->kind == INSTRUCTION_INPUT) return false;
+    const matrix *in[FUNCTION_ARGUMENTS];
+    for (int k = 0; k < only->argument_count; k++) {
+        in[k] = &inputs[p->code[only->arguments[k]].function];
+        if (in[k]->column_stride != 1) return false;
+    }
+    const element_loop *loop = loop_of(p, only);
+    if (columns & (loop->lanes - 1)) return false;
+    loop->run(out, in, rows, columns);
+    return true;
+}
+
 void interpret(const program *p, const matrix *inputs, const matrix *outputs, int64_t rows, int64_t columns,
                void *scratch) {
-    if (rows <= 0 || columns <= 0) return;
+    if (rows <= 0 || columns <= 0 || run_single_loop(p, inputs, outputs, rows, columns)) return;
     analysis a;
     a.program = p, a.inputs = inputs, a.outputs = outputs, a.scratch = scratch;
     analyse(&a);

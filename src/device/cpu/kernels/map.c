@@ -133,7 +133,29 @@ static void run_blocks(const worker *w, const launch *l, const space *s) {
     }
 }
 
+// Whether an operand is one element, or `points` of them in a row. If so, `row` describes it.
+INLINE bool is_flat(const operand *o, int64_t points, matrix *row) {
+    int64_t count = 1;
+    for (int i = o->layout->rank - 1; i >= 0; count *= o->layout->sizes[i--])
+        if (o->layout->strides[i] != count && o->layout->sizes[i] != 1) return false;
+    *row = (matrix){operand_data(o), 0, count == points, o->layout->dtype};
+    return count == points || count == 1;
+}
+
+// A small op's time goes on setting up, which flat operands need none of.
+static bool run_flat(const worker *w, const launch *l) {
+    matrix inputs[PROGRAM_INPUTS], outputs[PROGRAM_OUTPUTS];
+    int64_t points = layout_count(l->outputs[0].layout);
+    for (int k = 0; k < l->input_count; k++)
+        if (!is_flat(&l->inputs[k], points, &inputs[k])) return false;
+    for (int k = 0; k < l->output_count; k++)
+        if (!is_flat(&l->outputs[k], points, &outputs[k])) return false;
+    interpret(l->options, inputs, outputs, 1, points, w->own);
+    return true;
+}
+
 static void run(worker *w, const launch *l) {
+    if (w->team->count == 1 && run_flat(w, l)) return;
     space s;
     s.operand_count = l->input_count + l->output_count;
     gather_axes(&s, l);

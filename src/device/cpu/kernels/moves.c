@@ -1,6 +1,7 @@
 // Copying a block of elements: by rows, by filling, by transposing squares, or one at a time.
 #include "device/cpu/kernels/moves.h"
 
+#include "base/memory.h"
 #include "device/cpu/vector/vector.h"
 
 // `size` is a constant wherever these are inlined.
@@ -33,18 +34,59 @@ INLINE void fill_rows(matrix to, matrix from, int64_t rows, int64_t bytes, int64
     }
 }
 
-// `to` has a unit column stride and `from` a unit row stride. Both sizes are at least LANES, and the last
-// square of each may overlap the one before.
-static void transpose_words(matrix to, matrix from, int64_t rows, int64_t columns) {
-    for (int64_t j = 0; j < columns; j += LANES) {
-        for (int64_t i = 0; i < rows; i += LANES) {
-            int64_t row = smaller(i, rows - LANES), column = smaller(j, columns - LANES);
-            const float *source = (float *)from.data + row + column * from.column_stride;
-            float *target = (float *)to.data + row * to.row_stride + column;
-            vec square[LANES];
-            UNROLLED for (int k = 0; k < LANES; k++) square[k] = vec_load(source + k * from.column_stride);
-            vec_transpose(square);
-            UNROLLED for (int k = 0; k < LANES; k++) vec_store(target + k * to.row_stride, square[k]);
+typedef uint8_t sixteen __attribute__((vector_size(16)));
+
+// The elements of the lower or upper halves of `a` and `b`, in turn.
+#define ZIP_PAIR(i, size) (i) / (size) / 2 * (size) + (i) % (size) + (i) / (size) % 2 * 16
+#define ZIP_FOUR(i, size, half)                                                                              \
+    half + ZIP_PAIR(i, size), half + ZIP_PAIR(i + 1, size), half + ZIP_PAIR(i + 2, size),                    \
+        half + ZIP_PAIR(i + 3, size)
+#define ZIP(a, b, size, half)                                                                                \
+    __builtin_shufflevector(a, b, ZIP_FOUR(0, size, half), ZIP_FOUR(4, size, half), ZIP_FOUR(8, size, half), \
+                            ZIP_FOUR(12, size, half))
+
+// The side of the squares that are transposed in registers.
+INLINE int64_t square_side(int64_t size) {
+    return size == 4 ? LANES : 16 / size;
+}
+
+// Strides are in bytes. Zipping row k with row k + side / 2, log2(side) times over, transposes a square.
+INLINE void transpose_square(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                             int64_t size) {
+    if (size == 4) {
+        vec square[LANES];
+        UNROLLED for (int k = 0; k < LANES; k++) square[k] = vec_load(from + k * from_stride);
+        vec_transpose(square);
+        UNROLLED for (int k = 0; k < LANES; k++) vec_store(to + k * to_stride, square[k]);
+        return;
+    }
+    int64_t side = square_side(size), rounds = size == 1 ? 4 : size == 2 ? 3 : 1;
+    sixteen rows[16], zipped[16];
+    UNROLLED for (int k = 0; k < side; k++) memcpy(&rows[k], from + k * from_stride, 16);
+    UNROLLED for (int round = 0; round < rounds; round++) {
+        UNROLLED for (int k = 0; k < side; k += 2) {
+            sixteen a = rows[k / 2], b = rows[(k + side) / 2];
+            zipped[k] = size == 1 ? ZIP(a, b, 1, 0) : size == 2 ? ZIP(a, b, 2, 0) : ZIP(a, b, 8, 0);
+            zipped[k + 1] = size == 1 ? ZIP(a, b, 1, 8) : size == 2 ? ZIP(a, b, 2, 8) : ZIP(a, b, 8, 8);
+        }
+        UNROLLED for (int k = 0; k < side; k++) rows[k] = zipped[k];
+    }
+    UNROLLED for (int k = 0; k < side; k++) memcpy(to + k * to_stride, &rows[k], 16);
+}
+
+// `to` has a unit column stride and `from` a unit row stride. Both sizes are at least a square's side, and
+// the last square of each may overlap the one before. Bands of rows are a cache line of `from` high, so that
+// each line is used up at once.
+INLINE void transpose(matrix to, matrix from, int64_t rows, int64_t columns, int64_t size) {
+    int64_t side = square_side(size), band = CACHE_LINE / size;
+    int64_t to_stride = to.row_stride * size, from_stride = from.column_stride * size;
+    for (int64_t top = 0; top < rows; top += band) {
+        for (int64_t j = 0; j < columns; j += side) {
+            for (int64_t i = top; i < smaller(top + band, rows); i += side) {
+                int64_t row = smaller(i, rows - side), column = smaller(j, columns - side);
+                transpose_square((char *)to.data + row * to_stride + column * size, to_stride,
+                                 (char *)from.data + row * size + column * from_stride, from_stride, size);
+            }
         }
     }
 }
@@ -57,9 +99,8 @@ INLINE void move_sized(matrix to, matrix from, int64_t rows, int64_t columns, in
                    (char *)from.data + row * from.row_stride * size, (size_t)bytes);
     } else if (to.column_stride == 1 && from.column_stride == 0 && bytes >= VECTOR_BYTES) {
         fill_rows(to, from, rows, bytes, size);
-    } else if (size == 4 && to.column_stride == 1 && from.row_stride == 1 &&
-               smaller(rows, columns) >= LANES) {
-        transpose_words(to, from, rows, columns);
+    } else if (to.column_stride == 1 && from.row_stride == 1 && smaller(rows, columns) >= square_side(size)) {
+        transpose(to, from, rows, columns, size);
     } else if (columns < 8 && rows > columns) {
         move_each(matrix_transposed(to), matrix_transposed(from), columns, rows, size);
     } else {
