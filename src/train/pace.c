@@ -24,11 +24,12 @@ static double step_flops(td_model_config config, int64_t parameters, int64_t bat
 }
 
 // The mean time of steps at rate 0, which change no weight. The first touches its memory, and is not counted.
-static double time_steps(td_context *c, td_trainer *trainer, const td_dataset *data, double seconds) {
+static double time_steps(td_context *c, td_trainer *trainer, const td_dataset *data, double seconds,
+                         int64_t most_steps) {
     trainer_step_on(c, trainer, data, 0);
     double start = system_seconds(), elapsed = 0;
     int steps = 0;
-    while (elapsed < seconds && trainer_step_on(c, trainer, data, 0)) {
+    while (elapsed < seconds && steps < most_steps && trainer_step_on(c, trainer, data, 0)) {
         elapsed = system_seconds() - start;
         steps++;
     }
@@ -46,7 +47,7 @@ double pace_of_machine(td_context *c, td_precision precision) {
     td_model *model = td_model_create(c, config, (td_model_options){0});
     td_trainer *trainer =
         td_trainer_create(c, model, (td_trainer_options){.batch = BATCH, .precision = precision});
-    double seconds = trainer ? time_steps(c, trainer, data, PROBE_SECONDS) : 1;
+    double seconds = trainer ? time_steps(c, trainer, data, PROBE_SECONDS, MAX_STEPS) : 1;
     td_trainer_destroy(c, trainer);
     td_model_destroy(c, model);
     td_dataset_destroy(data);
@@ -59,7 +60,8 @@ void pace_rehearse(td_context *c, td_run *run, double flops_a_second) {
     if (flops <= MOST_REHEARSED_FLOPS) {
         double seconds =
             fmin(fmax(REHEARSAL_SHARE * 60 * s->minutes, REHEARSAL_SECONDS), MOST_REHEARSAL_SECONDS);
-        run->step_seconds = time_steps(c, run->trainer, run->data, seconds);
+        run->step_seconds =
+            time_steps(c, run->trainer, run->data, seconds, s->steps ? divide_up(s->steps, 50) : MAX_STEPS);
     } else {
         run->step_seconds =
             flops / (flops_a_second ? flops_a_second : pace_of_machine(c, settings_trainer(s).precision));
