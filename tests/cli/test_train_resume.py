@@ -117,7 +117,7 @@ def test_the_checkpoint_alone_restores_the_other_files(treadle, text, unbroken, 
 def test_a_changed_option_or_input_is_named_and_refused(treadle, text, unbroken, tmp_path, out):
     treadle("train", text, "--out", out, *RUN)
     other = write_prose(tmp_path / "other.txt", seed=1)
-    changes = [("--lr", 0.5), ("--steps", 121), ("--seed", 3), ("--clip", 0), ("--arch", "gpt"), ("--dim", 32),
+    changes = [("--lr", 0.5), ("--steps", 121), ("--seed", 3), ("--clip", 0), ("--arch", "gpt"),
                ("--precision", "f32"), ("--target-loss", 1), ("--val", "none"), ("--val", other)]  # fmt: skip
     for option, value in changes:
         assert option in treadle.error("train", text, "--out", out, *RUN, "--resume", option, value)

@@ -13,8 +13,8 @@ TEXT = b"The loom stood by the window, and the treadle creaked all afternoon. Th
     : BATCH * CONTEXT + 1
 ]
 
-SHAPE = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256, "num_hidden_layers": 2, "hidden_size": 32,
-         "num_attention_heads": 4, "max_position_embeddings": CONTEXT}  # fmt: skip
+SHAPE = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256, "num_hidden_layers": 2,
+         "hidden_size": 32, "num_attention_heads": 4, "max_position_embeddings": CONTEXT}  # fmt: skip
 CONFIGS = {
     "gpt": lambda: transformers.GPT2Config(**SHAPE, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0),
     "llama": lambda: transformers.LlamaConfig(
@@ -36,7 +36,7 @@ CONFIGS = {
 
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov momentum, made orthogonal by five Newton-Schulz steps and scaled to the size of AdamW's update."""
+    """Nesterov momentum, five Newton-Schulz steps, and scaling to the size of AdamW's update."""
 
     def __init__(self, matrices, lr):
         super().__init__(matrices, {"lr": lr})
