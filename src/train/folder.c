@@ -82,7 +82,12 @@ void folder_enter(td_context *c, td_run *run) {
                 run->options.out);
     if (!context_ok(c)) return;
     folder_remove_temporaries(run->options.out);
-    if (!run->replacing && !run->metrics) begin_metrics(c, run);
+    if (!run->replacing) begin_metrics(c, run);
+}
+
+void folder_leave(td_context *c, td_run *run) {
+    output_end(&c->failure, run->metrics);
+    run->metrics = NULL;
 }
 
 void folder_log(td_context *c, td_run *run, record r) {

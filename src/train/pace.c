@@ -83,7 +83,8 @@ static double validation_seconds(const td_run *run) {
     double step_tokens = (double)run->settings.batch * (double)run->settings.context;
     double steps =
         (double)td_dataset_describe(run->validation).tokens / step_tokens / 2; // forward, but in f32
-    return steps * seconds_a_step(run) + saving_seconds((double)run->parameters, 1);
+    double scoring = run->scoring_seconds ? run->scoring_seconds : steps * seconds_a_step(run);
+    return scoring + saving_seconds((double)run->parameters, 1);
 }
 
 // What each further step adds.

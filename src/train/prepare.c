@@ -244,7 +244,6 @@ td_run *td_run_prepare(td_context *c, td_run_options options) {
 
 void td_run_destroy(td_context *c, td_run *run) {
     if (!run) return;
-    output_end(&(failure){0}, run->metrics);
     folder_unlock(&run->lock);
     td_trainer_destroy(c, run->trainer);
     td_model_destroy(c, run->model);

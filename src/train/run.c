@@ -106,7 +106,9 @@ static bool validation_is_due(const td_run *run) {
 // Scores the validation data, and keeps track of the best step.
 static double validate(td_context *c, td_run *run) {
     run_state *state = &run->state;
+    double start = system_seconds();
     double loss = score(c, run, run->validation, td_dataset_describe(run->validation).tokens);
+    run->scoring_seconds = system_seconds() - start;
     if (!check_loss(c, run, "validation loss", loss)) return NAN;
     state->validated_step = state->last.number;
     if (state->best_step == 0 || loss < state->best_loss) {
@@ -233,5 +235,6 @@ td_run_summary td_run_train(td_context *c, td_run *run) {
     }
     if (td_error(c) == TD_CANCELLED) save_after_cancel(c, run);
     if (td_error(c) == TD_ERROR_NUMERIC) explain_divergence(c, run);
+    folder_leave(c, run);
     return summarise(c, run);
 }

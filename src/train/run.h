@@ -57,6 +57,7 @@ struct td_run {
     bool provisional;         // whether the step count still follows the clock
     int64_t timed_steps;      // this process's steps, and the time they took
     double timed_seconds;
+    double scoring_seconds; // of the last validation; 0 before the first
 };
 
 // The output folder (folder.c).
@@ -65,8 +66,9 @@ struct td_run {
 bool folder_inspect(td_context *c, td_run *run);
 void folder_check_room(td_context *c, const td_run *run);
 
-// Makes the folder this run's, just before the first step.
+// Makes the folder this run's, just before the first step. Leave it after the last, after a failure too.
 void folder_enter(td_context *c, td_run *run);
+void folder_leave(td_context *c, td_run *run);
 
 // Adds a step to the history and to metrics.jsonl.
 void folder_log(td_context *c, td_run *run, record r);
