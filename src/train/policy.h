@@ -38,3 +38,6 @@ enum { OVERFITTED_CHECKS = 2 };
 
 // A loss above this means that the run has diverged.
 double policy_loss_limit(double first_loss, int64_t vocabulary);
+
+// So does a weight above this, whose loss can look calm: a norm turns what overflows into zeros.
+#define DIVERGED_WEIGHT 1e6f

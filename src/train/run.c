@@ -1,6 +1,7 @@
 // A prepared run, from its first step to its end: stepping, reviewing each step, and saving.
 #include "train/run.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/numbers.h"
@@ -41,24 +42,22 @@ static bool check_loss(td_context *c, const td_run *run, const char *which, doub
     return context_ok(c);
 }
 
-static bool all_finite(td_context *c, const td_map *map) {
-    bool finite = true;
+static bool all_within(td_context *c, const td_map *map, float limit) {
+    int outside = 0;
     for (size_t i = 0; i < td_map_count(map); i++) {
         td_tensor *x = td_map_tensor(map, i);
         const float *values = td_dtype_of(x) == TD_F32 ? td_const_data(c, x) : NULL;
-        int odd = 0;
         for (int64_t j = 0, count = values ? td_count(x) : 0; j < count; j++)
-            odd |= !isfinite(values[j]);
-        finite &= !odd;
+            outside |= !(fabsf(values[j]) <= limit);
     }
-    return finite;
+    return !outside;
 }
 
 // A step's loss is that of the weights before it, so those after it are tried before they replace good ones.
 static bool check_fit_to_save(td_context *c, const td_run *run) {
-    if (!all_finite(c, td_model_parameters(run->model)) ||
-        !all_finite(c, td_optimizer_state(run->trainer->stepper.optimizer)))
-        td_fail(c, TD_ERROR_NUMERIC, "a weight after step %lld is not finite",
+    if (!all_within(c, td_model_parameters(run->model), DIVERGED_WEIGHT) ||
+        !all_within(c, td_optimizer_state(run->trainer->stepper.optimizer), FLT_MAX))
+        td_fail(c, TD_ERROR_NUMERIC, "the weights after step %lld are huge or not finite",
                 (long long)run->state.last.number);
     if (run->state.validated_step == run->state.last.number) return context_ok(c);
     return check_loss(c, run, "loss", score(c, run, run->data, run->settings.context + 1));

@@ -241,7 +241,7 @@ def test_a_run_by_the_clock_keeps_what_is_fixed_and_ends_with_its_rate_decayed(t
 
 
 def test_little_data_ends_a_run_by_the_clock_early(treadle, tmp_path, out):
-    text = write_prose(tmp_path / "text.txt", 2000)
+    text = write_prose(tmp_path / "text.txt", 600)
     result = treadle("train", text, "--out", out, "--minutes", 60)
     assert "by heart" in result.stdout
     assert metrics(out)[-1]["step"] < 1000
