@@ -59,7 +59,8 @@ test_neon() {
     fi
     need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
     need_arm_libraries "$cache/arm64"
-    PKG_CONFIG_SYSROOT_DIR=$cache/arm64 PKG_CONFIG_LIBDIR=$cache/arm64/usr/lib/aarch64-linux-gnu/pkgconfig \
+    C_INCLUDE_PATH=$cache/arm64/usr/include/aarch64-linux-gnu PKG_CONFIG_SYSROOT_DIR=$cache/arm64 \
+        PKG_CONFIG_LIBDIR=$cache/arm64/usr/lib/aarch64-linux-gnu/pkgconfig \
         build "$root/build-neon" -DTREADLE_TESTS=ON -DCMAKE_TOOLCHAIN_FILE="$root/cmake/aarch64.cmake"
     c_tests "$root/build-neon" neon
 }
