@@ -6,37 +6,39 @@
 
 enum { TILE = 4096, MAX_STRIP = 1024, NARROW_ROW = 8 };
 
-typedef union running_total {
-    double real;
-    uint64_t whole;
-} running_total;
+// The total of each line in a strip, in the array for its kind of dtype.
+typedef struct running_totals {
+    double real[MAX_STRIP];
+    uint64_t whole[MAX_STRIP];
+} running_totals;
 
 typedef struct cumsum_scratch {
     int64_t tile[TILE];
-    running_total totals[MAX_STRIP];
+    running_totals totals;
 } cumsum_scratch;
 
 // y[i] = total += x[i]
-INLINE void add_one(td_dtype dtype, running_total *total, void *y, const void *x, int64_t i) {
-    if (dtype == TD_F32) ((float *)y)[i] = (float)(total->real += ((const float *)x)[i]);
-    if (dtype == TD_F64) ((double *)y)[i] = total->real += ((const double *)x)[i];
-    if (dtype == TD_I64) ((uint64_t *)y)[i] = total->whole += ((const uint64_t *)x)[i];
+INLINE void add_one(td_dtype dtype, double *real, uint64_t *whole, void *y, const void *x, int64_t i) {
+    if (dtype == TD_F32) ((float *)y)[i] = (float)(*real += ((const float *)x)[i]);
+    if (dtype == TD_F64) ((double *)y)[i] = *real += ((const double *)x)[i];
+    if (dtype == TD_I64) ((uint64_t *)y)[i] = *whole += ((const uint64_t *)x)[i];
 }
 
 // There is a total for each column if the sums run `down`, and otherwise one for each row.
-INLINE void add_tile(td_dtype dtype, bool down, running_total *restrict totals, matrix y, matrix x,
+INLINE void add_tile(td_dtype dtype, bool down, running_totals *restrict totals, matrix y, matrix x,
                      int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++) {
         void *to = row_data(y, row), *from = row_data(x, row);
         if (down) {
             for (int64_t i = 0; i < columns; i++)
-                add_one(dtype, &totals[i], to, from, i);
+                add_one(dtype, &totals->real[i], &totals->whole[i], to, from, i);
             continue;
         }
-        running_total total = totals[row];
+        double real = totals->real[row];
+        uint64_t whole = totals->whole[row];
         for (int64_t i = 0; i < columns; i++)
-            add_one(dtype, &total, to, from, i);
-        totals[row] = total;
+            add_one(dtype, &real, &whole, to, from, i);
+        totals->real[row] = real, totals->whole[row] = whole;
     }
 }
 
@@ -46,9 +48,9 @@ static void run_tile(worker *w, bool down, matrix y, matrix x, int64_t rows, int
     matrix sums = workplace(y, columns, dtype, scratch->tile);
     x = staged(w, x, rows, columns, dtype, scratch->tile);
     switch (dtype) {
-    case TD_F32: add_tile(TD_F32, down, scratch->totals, sums, x, rows, columns); break;
-    case TD_F64: add_tile(TD_F64, down, scratch->totals, sums, x, rows, columns); break;
-    default: add_tile(TD_I64, down, scratch->totals, sums, x, rows, columns);
+    case TD_F32: add_tile(TD_F32, down, &scratch->totals, sums, x, rows, columns); break;
+    case TD_F64: add_tile(TD_F64, down, &scratch->totals, sums, x, rows, columns); break;
+    default: add_tile(TD_I64, down, &scratch->totals, sums, x, rows, columns);
     }
     move_tile(w, y, sums, rows, columns);
 }
@@ -67,7 +69,8 @@ static void run(worker *w, const launch *l) {
     share tasks = team_share(w->team, all.strips.count, 1);
     for (int64_t task = tasks.first; task < tasks.end; task++) {
         strip s = strip_at(&all.strips, task);
-        memset(scratch->totals, 0, (size_t)s.length * sizeof(running_total));
+        for (int64_t i = 0; i < s.length; i++)
+            scratch->totals.real[i] = 0, scratch->totals.whole[i] = 0;
         for (int64_t first = 0, step = TILE / s.length; first < length; first += step) {
             matrix x = matrix_at(lines_matrix(&all, &s, 0), 0, first),
                    y = matrix_at(lines_matrix(&all, &s, 1), 0, first);

@@ -168,10 +168,22 @@ INLINE void transfer_by_size(transfer t, const selection *s, const assignment *a
     }
 }
 
+// A short innermost axis of separate indices changes places with a longer one. Writes to one element keep
+// their order, since they differ only along axes with no stride in the indexed operand, and at most one of
+// those moves.
+static void lengthen_innermost(walk *w) {
+    if (w->rank < 2) return;
+    walk_axis inner = w->axes[w->rank - 1], outer = w->axes[w->rank - 2];
+    if (inner.strides[INDICES] == 0 || inner.size >= 16 || outer.size <= inner.size) return;
+    if (inner.strides[INDEXED] != 0 || outer.strides[INDEXED] != 0)
+        w->axes[w->rank - 1] = outer, w->axes[w->rank - 2] = inner;
+}
+
 // Takes the innermost axis as the rows if one index serves all of it, and cuts the rest into strips.
 static void assign_all(assignment *a, const walk *whole) {
     walk *rest = &a->strips.outer;
     *rest = *whole;
+    lengthen_innermost(rest);
     bool has_rows = rest->rank > 0 && rest->axes[rest->rank - 1].strides[INDICES] == 0;
     a->row = has_rows ? walk_pop(rest) : (walk_axis){1};
     strips_cut(&a->strips, smaller(BATCH, 16 * BATCH / a->row.size));
