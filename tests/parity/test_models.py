@@ -1,0 +1,177 @@
+"""Treadle and transformers read each other's folders, and get the same loss and text from them."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+torch.set_num_threads(1)  # the models are tiny, and idle threads spin
+
+TEXT = "".join(f"Line {i * 37 % 101}: naïve  café 😀 <|endoftext|>\ttabs, and\0 zeros.\n" for i in range(12))
+CONTEXT = 48
+SHARED = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256}
+ROTARY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 8, "intermediate_size": 40}
+ROTARY |= {"max_position_embeddings": CONTEXT}
+LATENT = {"num_key_value_heads": 8, "first_k_dense_replace": 2, "q_lora_rank": 12, "kv_lora_rank": 10}
+LATENT |= {"qk_nope_head_dim": 5, "qk_rope_head_dim": 6, "v_head_dim": 7}
+FAMILIES = {
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": CONTEXT},
+    "llama": ROTARY,
+    "deepseek_v3": ROTARY | LATENT,
+}
+
+
+@pytest.fixture(scope="module")
+def text(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "text.txt"
+    path.write_bytes(TEXT.encode())
+    return path
+
+
+@pytest.fixture(scope="module")
+def trained(treadle, text, tmp_path_factory):
+    """A folder of each family that Treadle trained."""
+    folders = {arch: tmp_path_factory.mktemp(arch) / "model" for arch in ("gpt", "llama", "deepseek")}
+    for arch, folder in folders.items():
+        shape = ["--layers", 2, "--dim", 32, "--heads", 4, *(["--kv-heads", 2] if arch == "llama" else [])]
+        length = ["--context", CONTEXT, "--batch", 4, "--steps", 40, "--val", "none"]
+        treadle("train", text, "--out", folder, "--arch", arch, *shape, *length)
+    return folders
+
+
+@pytest.fixture
+def save(trained, tmp_path):
+    """Saves a random model, and our tokenizer, as transformers does."""
+
+    def save_model(family, dtype=torch.float32, shard="1GB", **settings):
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(family, **SHARED | FAMILIES[family] | settings)
+        model = AutoModelForCausalLM.from_config(config)
+        for parameter in model.parameters():
+            parameter.data += 0.25 * torch.randn_like(parameter)
+        model.to(dtype).save_pretrained(tmp_path / "model", max_shard_size=shard)
+        AutoTokenizer.from_pretrained(trained["gpt"]).save_pretrained(tmp_path / "model")
+        return tmp_path / "model"
+
+    return save_model
+
+
+@torch.no_grad()
+def assert_same_results(treadle, folder, text, reference=None):
+    model, found = AutoModelForCausalLM.from_pretrained(
+        reference or folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(found.values()), found
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    ids = torch.tensor(tokenizer(TEXT).input_ids)
+    windows = [ids[start : start + CONTEXT + 1] for start in range(0, len(ids) - 1, CONTEXT)]
+    logits = torch.cat([model(window[None, :-1]).logits[0] for window in windows])
+    scores = treadle.summary("eval", folder, text)
+    assert scores["tokens"] == len(ids) - 1
+    assert scores["loss"] == pytest.approx(
+        torch.nn.functional.cross_entropy(logits, ids[1:]).item(), abs=1e-4
+    )
+
+    prompt = tokenizer("Line 3", return_tensors="pt")
+    expected = model.generate(**prompt, do_sample=False, max_new_tokens=30)[0, 6:]
+    made = treadle.summary("generate", folder, "Line 3", "--temperature", 0, "--max-tokens", 30)
+    assert made["ids"] == expected.tolist()
+    assert made["text"] == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("arch", ["gpt", "llama", "deepseek"])
+def test_transformers_loads_what_treadle_trained(treadle, trained, text, arch):
+    assert_same_results(treadle, trained[arch], text)
+
+
+@pytest.mark.parametrize("arch", ["gpt", "llama", "deepseek"])
+def test_the_saved_tokenizer_gives_bytes(trained, arch):
+    sample = "".join(map(chr, range(0x900))) + "  😀 \U0010ffff"
+    plain = Tokenizer.from_file(str(trained[arch] / "tokenizer.json"))
+    wrapped = AutoTokenizer.from_pretrained(trained[arch])
+    ids = [*sample.encode(), 256]
+    assert plain.encode(sample + "<|endoftext|>").ids == wrapped(sample + "<|endoftext|>").input_ids == ids
+    assert wrapped.decode(ids[:-1]) == sample
+    assert (len(wrapped), wrapped.eos_token_id) == (257, 256)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("gpt2", {}),
+        ("gpt2", {"tie_word_embeddings": False, "n_inner": 50, "activation_function": "gelu"}),
+        ("gpt2", {"layer_norm_epsilon": 0.1, "activation_function": "relu", "dtype": torch.float16}),
+        ("llama", {"vocab_size": 300, "shard": "20KB"}),
+        ("llama", {"num_key_value_heads": 2, "tie_word_embeddings": True, "dtype": torch.bfloat16}),
+        ("llama", {"head_dim": 10, "attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"}),
+        ("llama", {"num_key_value_heads": 1, "rope_theta": 50.0, "rms_norm_eps": 0.1}),
+        ("deepseek_v3", {"rms_norm_eps": 0.1, "rope_theta": 50.0}),
+        ("deepseek_v3", {"q_lora_rank": None, "tie_word_embeddings": True}),
+        ("deepseek_v3", {"rope_interleave": False, "attention_bias": True}),
+    ],
+    ids=str,
+)
+def test_treadle_loads_what_transformers_saved_and_saves_it_again(treadle, save, text, family, settings):
+    folder = save(family, **settings)
+    assert_same_results(treadle, folder, text)
+    tuned = folder.with_name("tuned")
+    treadle("train", text, "--from", folder, "--out", tuned, "--steps", 1, "--lr", 1e-30, "--val", "none")
+    assert_same_results(treadle, tuned, text)
+    assert treadle.summary("eval", tuned, text, "--against", folder)["kl"] == pytest.approx(0, abs=1e-9)
+
+
+def test_both_spellings_of_the_rotary_base_are_read_and_written(treadle, trained, save, text):
+    folder = save("llama", rope_theta=50.0)
+    expected = treadle.summary("eval", folder, text)
+    config = json.loads((folder / "config.json").read_text())
+    del config["rope_parameters"]
+    (folder / "config.json").write_text(json.dumps(config | {"rope_theta": 50, "rope_scaling": None}))
+    assert treadle.summary("eval", folder, text) == expected
+
+    written = json.loads((trained["llama"] / "config.json").read_text())
+    assert written["rope_theta"] == written["rope_parameters"]["rope_theta"] == 10000
+
+
+def as_first_published(tensors):
+    masks = {f"h.{i}.attn.bias": torch.ones(1, 1, CONTEXT, CONTEXT).tril() for i in range(2)}
+    masks |= {f"h.{i}.attn.masked_bias": torch.tensor(-1e4) for i in range(2)}
+    return {name.removeprefix("transformer."): x for name, x in tensors.items()} | masks
+
+
+def with_the_output_matrix_too(tensors):
+    return tensors | {"lm_head.weight": tensors["transformer.wte.weight"].clone()}
+
+
+def with_the_output_matrix_only(tensors):
+    return {name.replace("transformer.wte", "lm_head"): x for name, x in tensors.items()}
+
+
+@pytest.mark.parametrize(
+    "change", [as_first_published, with_the_output_matrix_too, with_the_output_matrix_only]
+)
+def test_other_layouts_of_the_same_weights_give_the_same_results(treadle, save, text, change):
+    original = save("gpt2")
+    folder = shutil.copytree(original, original.with_name("changed"))
+    save_file(change(load_file(original / "model.safetensors")), folder / "model.safetensors")
+    assert_same_results(treadle, folder, text, reference=original)
+
+
+def test_a_tied_config_over_two_different_matrices_uses_both(treadle, save, text):
+    folder = save("llama", tie_word_embeddings=False)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
+    assert_same_results(treadle, folder, text)
+
+
+def test_the_index_decides_which_shards_count(treadle, save, text):
+    folder = save("llama", shard="20KB")
+    expected = treadle.summary("eval", folder, text)
+    shard = min(folder.glob("model-*.safetensors"))
+    save_file({name: x * 0 for name, x in load_file(shard).items()}, folder / "stray.safetensors")
+    assert treadle.summary("eval", folder, text) == expected
+    shard.unlink()
+    assert shard.name in treadle.error("eval", folder, text)
