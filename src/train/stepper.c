@@ -2,6 +2,7 @@
 #include "train/stepper.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/numbers.h"
 #include "base/system.h"
@@ -32,12 +33,13 @@ int64_t map_bytes(const td_map *map) {
 }
 
 bool check_memory(td_context *c, double needed, double available) {
-    if (needed > available)
-        td_fail(c, TD_ERROR_MEMORY,
-                "training needs at least %.0f MB more memory than the %.0f MB available for it; "
-                "use a smaller model, context or batch",
-                ceil((needed - available) / 1e6), floor(available / 1e6));
-    return context_ok(c);
+    if (needed <= available) return context_ok(c);
+    char more[40] = "far";
+    if (isfinite(needed)) snprintf(more, sizeof more, "at least %.0f MB", ceil((needed - available) / 1e6));
+    return fail(&c->failure, TD_ERROR_MEMORY,
+                "training needs %s more memory than the %.0f MB available for it; use a smaller model, "
+                "context or batch",
+                more, floor(fmax(available, 0) / 1e6));
 }
 
 static int64_t trained_values(const td_map *parameters) {
@@ -124,7 +126,7 @@ static void fit_plans(td_context *c, stepper *s, int64_t fixed, int64_t room) {
         double guess = (double)fixed + (double)s->part_rows * s->recipe.row_bytes;
         if (td_error(c) == TD_ERROR_MEMORY && guess > (double)room) { // too large even to reserve
             td_clear_error(c);
-            needed = guess;
+            needed = INFINITY;
         }
         if (needed <= (double)room) {
             s->bytes = (int64_t)needed;
@@ -135,7 +137,7 @@ static void fit_plans(td_context *c, stepper *s, int64_t fixed, int64_t room) {
         if (recompute != TD_RECOMPUTE_ALL) {
             recompute = TD_RECOMPUTE_ALL;
         } else if (s->options.accumulate == 0 && s->part_rows > 1) {
-            double share = (double)(room - fixed) / (needed - (double)fixed);
+            double share = isinf(needed) ? 0.25 : (double)(room - fixed) / (needed - (double)fixed);
             int64_t rows = clamped((int64_t)(share * (double)s->part_rows), 1, s->part_rows - 1);
             s->part_rows = divide_up(batch, divide_up(batch, rows));
         } else {

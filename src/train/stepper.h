@@ -57,5 +57,5 @@ double least_training_bytes(double parameters, td_optimizer_kind kind);
 // The bytes of all of a map's tensors.
 int64_t map_bytes(const td_map *map);
 
-// Fails with TD_ERROR_MEMORY unless `needed` bytes fit in `available`.
+// Fails with TD_ERROR_MEMORY unless `needed` bytes fit in `available`. Infinity stands for an unknown excess.
 bool check_memory(td_context *c, double needed, double available);
