@@ -7,7 +7,6 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "train/policy.h"
-#include "train/schedule.h"
 #include "train/settings.h"
 #include "treadle/evaluate.h"
 #include "treadle/tensor.h"
@@ -73,21 +72,21 @@ static void save(td_context *c, td_run *run, bool checkpoint_due) {
     if (model_due) folder_save_model(c, run);
 }
 
+// A run by the clock may lengthen as it goes, but its rate does not rise again for that.
+static double next_rate(const td_run *run) {
+    const td_step *last = &run->state.last;
+    double rate = settings_rate(&run->settings, last->number + 1);
+    return last->number > AMOUNT(run->settings.warmup) ? fmin(rate, last->rate) : rate;
+}
+
 static void take_step(td_context *c, td_run *run) {
     double start = system_seconds();
-    if (!trainer_step_on(c, run->trainer, run->data,
-                         settings_rate(&run->settings, run->state.last.number + 1)))
-        return;
+    if (!trainer_step_on(c, run->trainer, run->data, next_rate(run))) return;
     run->timed_seconds += system_seconds() - start;
     run->timed_steps++;
     run->state.last = run->trainer->stepper.last;
     if (run->state.last.number == 1) run->state.first_loss = run->state.last.loss;
-
-    // While the rate holds, nothing depends on the step count. So it can follow the clock until then, or
-    // until a checkpoint records it.
-    td_run_settings *s = &run->settings;
-    run->provisional &= run->state.last.number < schedule_last_held(settings_schedule(s), s->steps);
-    if (run->provisional) pace_fit_steps(run);
+    if (run->provisional && run->state.last.number < run->settings.steps) pace_fit_steps(run);
 }
 
 static bool is_multiple(int64_t step, int64_t every) {

@@ -54,7 +54,7 @@ struct td_run {
 
     double started, saved_at; // by system_seconds
     double step_seconds;      // as expected
-    bool provisional;         // whether the step count still follows the clock
+    bool provisional;         // the step count follows the clock, until a checkpoint records it
     int64_t timed_steps;      // this process's steps, and the time they took
     double timed_seconds;
     double scoring_seconds; // of the last validation; 0 before the first

@@ -7,6 +7,3 @@
 
 // The steps that take every one of `rows` windows or examples `epochs` times; at least 1.
 int64_t steps_for_epochs(double epochs, int64_t rows, int64_t batch);
-
-// The last step of `steps` before the rate starts to fall.
-int64_t schedule_last_held(td_schedule schedule, int64_t steps);
