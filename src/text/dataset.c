@@ -103,17 +103,25 @@ static int64_t window_start(const td_dataset *dataset, td_batching b, int64_t dr
     return smaller(random_shuffled(key, drawn % windows, windows) * b.context + shift, last_start);
 }
 
-void td_dataset_batch(td_context *c, const td_dataset *dataset, td_batching b, int64_t step, int32_t *ids,
-                      int32_t *targets) {
-    if (!dataset || !ids || !targets)
-        refuse(c, "dataset_batch: %s is NULL", !dataset ? "dataset" : !ids ? "ids" : "targets");
-    else if (b.batch < 1 || b.context < 1 || step < 1 || step > INT64_MAX / b.batch)
-        refuse(c, "dataset_batch: batch %lld, context %lld, step %lld; each must be 1 or more", (long long)b.batch,
-               (long long)b.context, (long long)step);
+static bool check_batch(td_context *c, const td_dataset *dataset, td_batching b, int64_t step) {
+    if (b.batch < 1 || b.context < 1 || step < 1 || step > INT64_MAX / b.batch)
+        refuse(c, "dataset_batch: batch %lld, context %lld, step %lld; each must be 1 or more",
+               (long long)b.batch, (long long)b.context, (long long)step);
     else if (td_dataset_windows(dataset, b.context) < 1)
         refuse(c, "dataset_batch: the dataset has %lld tokens, and a context of %lld needs one more than that",
                (long long)dataset->summary.tokens, (long long)b.context);
+    else
+        return true;
+    return false;
+}
 
+void td_dataset_batch(td_context *c, const td_dataset *dataset, td_batching b, int64_t step, int32_t *ids,
+                      int32_t *targets) {
+    if (!dataset || !ids || !targets) {
+        refuse(c, "dataset_batch: %s is NULL", !dataset ? "dataset" : !ids ? "ids" : "targets");
+        return;
+    }
+    if (!check_batch(c, dataset, b, step)) return;
     for (int64_t row = 0; row < b.batch && context_ok(c); row++, ids += b.context, targets += b.context) {
         int64_t start = window_start(dataset, b, (step - 1) * b.batch + row);
         td_dataset_read(c, dataset, start, ids, 1);

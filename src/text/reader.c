@@ -28,7 +28,7 @@ static content sniff(const char *bytes, size_t size) {
     size_t zeros = 0, controls = 0;
     for (size_t i = 0; i < size; i++) {
         zeros += bytes[i] == 0;
-        controls += (unsigned char)bytes[i] < ' ' && !memchr("\t\n\v\f\r\x1B", bytes[i], 6);
+        controls += (unsigned char)bytes[i] < ' ' && (bytes[i] < '\t' || bytes[i] > '\r') && bytes[i] != '\x1B';
     }
     bool is_utf8 = utf8_valid_length(bytes, size) + (size == SNIFFED_BYTES ? LONGEST_CHARACTER - 1 : 0) >= size;
     if (zeros > size / 4 || (!is_utf8 && (controls > 0 || starts_with(bytes, size, "%PDF-")))) return CONTENT_BINARY;
@@ -99,7 +99,11 @@ static void tokenize_piece(td_context *c, const td_tokenizer *tokenizer, pieces 
 
 bool read_text(td_context *c, const td_tokenizer *tokenizer, input *in, text_reading reading) {
     pieces p = {0};
-    content kind = in && read_piece(c, in, &p) ? sniff(p.bytes.items, p.bytes.count) : CONTENT_TEXT;
+    if (!read_piece(c, in, &p) || !p.bytes.items) {
+        td_free(p.bytes.items);
+        return true;
+    }
+    content kind = sniff(p.bytes.items, p.bytes.count);
     bool skipped = reading.skip_binary && (kind == CONTENT_BINARY || kind == CONTENT_SOME_ZEROS);
     if (!skipped && (kind == CONTENT_UTF16 || kind == CONTENT_BINARY)) {
         size_t before_zero = strnlen(p.bytes.items, p.bytes.count);

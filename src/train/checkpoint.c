@@ -23,18 +23,18 @@ static const field input_fields[] = {
 };
 
 static const field state_fields[] = {
-    {"step", offsetof(run_state, last.number), FIELD_INTEGER, MAX_STEPS},
+    {"step", offsetof(run_state, last.number), FIELD_INTEGER, .most = MAX_STEPS},
     {"loss", offsetof(run_state, last.loss), FIELD_NUMBER},
     {"smoothed_loss", offsetof(run_state, last.smoothed_loss), FIELD_NUMBER},
     {"lr", offsetof(run_state, last.rate), FIELD_NUMBER},
     {"grad_norm", offsetof(run_state, last.gradient_norm), FIELD_NUMBER},
     {"first_loss", offsetof(run_state, first_loss), FIELD_NUMBER},
-    {"reviewed_step", offsetof(run_state, reviewed_step), FIELD_INTEGER, MAX_STEPS},
-    {"validated_step", offsetof(run_state, validated_step), FIELD_INTEGER, MAX_STEPS},
-    {"best_step", offsetof(run_state, best_step), FIELD_INTEGER, MAX_STEPS},
+    {"reviewed_step", offsetof(run_state, reviewed_step), FIELD_INTEGER, .most = MAX_STEPS},
+    {"validated_step", offsetof(run_state, validated_step), FIELD_INTEGER, .most = MAX_STEPS},
+    {"best_step", offsetof(run_state, best_step), FIELD_INTEGER, .most = MAX_STEPS},
     {"best_loss", offsetof(run_state, best_loss), FIELD_NUMBER},
-    {"overfitted_checks", offsetof(run_state, overfitted_checks), FIELD_INTEGER, MAX_STEPS},
-    {"ending", offsetof(run_state, ending), FIELD_INTEGER, TD_RUN_OVERFITTED},
+    {"overfitted_checks", offsetof(run_state, overfitted_checks), FIELD_INTEGER, .most = MAX_STEPS},
+    {"ending", offsetof(run_state, ending), FIELD_INTEGER, .most = TD_RUN_OVERFITTED},
     {0},
 };
 

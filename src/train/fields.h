@@ -10,8 +10,8 @@ typedef struct field {
     const char *name;
     size_t offset;
     field_kind kind;
-    double most;                // of an integer or a number; 0: no limit
     bool may_be_zero;           // whether it takes TD_ZERO
+    double most;                // of an integer or a number; 0: no limit
     const char *const *choices; // ending in NULL
 } field;
 
