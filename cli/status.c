@@ -53,6 +53,9 @@ int finish(td_context *c) {
     td_status error = td_error(c);
     bool failed = error != TD_OK && error != TD_CANCELLED;
     if (failed) note("treadle: %s", td_error_message(c));
+    char *profile = td_profile_report(c);
+    if (profile) fputs(profile, stderr);
+    td_free(profile);
     td_context_destroy(c);
     return failed ? EXIT_FAILED : error == TD_CANCELLED || signalled ? EXIT_INTERRUPTED : EXIT_DONE;
 }
