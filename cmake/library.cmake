@@ -44,7 +44,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     treadle_part(int16_avx2 SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx2 ${avx2})
     treadle_part(int16_avx2_vnni SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx2_vnni -DUSE_VNNI ${avx2})
     treadle_part(int16_avx512_vnni SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx512_vnni ${avx512} -mavx512vnni)
-    treadle_part(bf16_amx SOURCES ${tilings}/bf16.c
+    treadle_part(amx SOURCES ${tilings}/amx.c
                  FLAGS -DISA_NAME=avx512 ${avx512} -mavx512bf16 -mamx-tile -mamx-bf16)
 else()
     treadle_kernels(neon)

@@ -54,10 +54,12 @@ typedef enum td_dtype {
     TD_BOOL, // one byte, 0 or 1
 } td_dtype;
 
-// The arithmetic of matrix products. Inputs, sums and results are f32 either way.
+// The arithmetic of matrix products. Inputs, sums and results are f32 in each, and a device that has nothing
+// faster uses the one before.
 typedef enum td_precision {
     TD_PRECISION_F32,
-    TD_PRECISION_MIXED, // operands rounded to the fastest 16-bit form that the device has, if it has one
+    TD_PRECISION_MIXED, // operands rounded to about 16 bits, which keeps gradients within 1% of f32's
+    TD_PRECISION_BF16,  // operands rounded to bf16's 8 bits
 } td_precision;
 
 #define TD_MAX_RANK 8

@@ -38,7 +38,7 @@ typedef struct device device;
 struct device {
     const char *isa;
     int threads;
-    bool rounds_to_bf16; // whether mixed products begin by rounding their operands to bf16
+    bool has_bf16; // whether TD_PRECISION_BF16 really rounds to bf16, and so takes bf16 operands
 
     void (*destroy)(device *d);
 

@@ -22,7 +22,7 @@ typedef struct op {
     bool updates;       // the outputs are read as well as written
     bool cheap;         // about as fast to compute again as to read back
 
-    // Where a device's mixed products round to bf16, a plan stores a value in bf16 if that changes no result.
+    // Where a device's products can round to bf16, a plan stores a value in bf16 if that changes no result.
     unsigned rounds_inputs; // bit i: the kernel rounds input i so, and also takes it as bf16
     unsigned writes_bf16;   // bit i: it can write output i as bf16
 } op;

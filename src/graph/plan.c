@@ -16,7 +16,7 @@ struct td_plan {
 static void run_passes(td_context *c, graph *g, td_plan_options options) {
     graph_remove_dead(g);
     graph_merge_repeats(g);
-    if (c->device->rounds_to_bf16 && !options.unfused) graph_narrow(g);
+    if (c->device->has_bf16 && !options.unfused) graph_narrow(g);
     if (options.recompute != TD_RECOMPUTE_NONE) {
         graph_recompute(g, options.recompute);
         graph_remove_dead(g);
@@ -33,8 +33,8 @@ static operand *bind_places(const td_plan *plan, operand *next, const place *pla
             continue;
         }
         const value *v = value_at(&plan->graph, p);
-        *next++ = (operand){v->outside ? v->outside->buffer : (char *)plan->bound_arena + v->offset, &p->layout,
-                            v->encoding};
+        *next++ = (operand){v->outside ? v->outside->buffer : (char *)plan->bound_arena + v->offset,
+                            &p->layout, v->encoding};
     }
     return next;
 }
@@ -45,7 +45,8 @@ static void bind(td_plan *plan) {
     for (size_t i = 0; i < plan->graph.steps.count; i++) {
         const step *s = plan->graph.steps.items[i];
         launch *l = &plan->launches[i];
-        *l = (launch){s->op.kernel, s->input_count, s->output_count, next, next + s->input_count, s->options, l->cost};
+        *l = (launch){s->op.kernel,          s->input_count, s->output_count, next,
+                      next + s->input_count, s->options,     l->cost};
         next = bind_places(plan, next, s->inputs, s->input_count);
         next = bind_places(plan, next, s->outputs, s->output_count);
     }
@@ -139,11 +140,13 @@ static value *find_outside(const td_plan *plan, const storage *s) {
 
 void td_plan_bind(td_context *c, td_plan *plan, td_tensor *original, td_tensor *replacement) {
     if (!check_plan(c, "plan_bind", plan) || !check_tensor(c, "plan_bind", "original", original) ||
-        !check_tensor(c, "plan_bind", "replacement", replacement) || !tensor_settle(c, "plan_bind", replacement))
+        !check_tensor(c, "plan_bind", "replacement", replacement) ||
+        !tensor_settle(c, "plan_bind", replacement))
         return;
     value *v = find_outside(plan, original->storage);
     storage *next = replacement->storage;
-    if (!v || !place_is_whole(&plan->graph, &(place){(int)(v - plan->graph.values.items), original->layout})) {
+    if (!v ||
+        !place_is_whole(&plan->graph, &(place){(int)(v - plan->graph.values.items), original->layout})) {
         refuse(c, "plan_bind: original %s is not a whole tensor that the plan uses", SHAPE_TEXT(original));
     } else if (!layout_equal(&original->layout, &replacement->layout) || next->capture_id) {
         refuse(c, "plan_bind: original is a whole %s %s, but replacement is not: it is %s %s",

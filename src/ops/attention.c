@@ -5,7 +5,7 @@
 #include "treadle/transformer.h"
 
 static unsigned rounded_inputs(const attention_options *options) {
-    return options->precision == TD_PRECISION_MIXED ? 7 : 0;
+    return options->precision == TD_PRECISION_BF16 ? 7 : 0;
 }
 
 static void attention_gradient(td_context *c, gradient_call *call) {

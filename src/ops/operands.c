@@ -43,6 +43,6 @@ bool check_weight(td_context *c, const char *name, const td_tensor *x, const td_
 }
 
 bool check_precision(td_context *c, const char *name, td_precision precision) {
-    return (unsigned)precision <= TD_PRECISION_MIXED ||
+    return (unsigned)precision <= TD_PRECISION_BF16 ||
            refuse(c, "%s: %d is not a precision", name, (int)precision);
 }

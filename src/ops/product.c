@@ -49,16 +49,16 @@ static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tenso
 
     td_dtype dtype = dtype_promote(a->layout.dtype, b->layout.dtype);
     td_dtype sums = !dtype_is_float(dtype) ? TD_I64 : dtype == TD_F64 ? TD_F64 : TD_F32;
-    bool native_bf16 = dtype == TD_BF16 && c->device->rounds_to_bf16;
-    bool mixed =
-        native_bf16 || (options.precision == TD_PRECISION_MIXED && sums == TD_F32 && !td_is_encoded(b));
+    bool native_bf16 = dtype == TD_BF16 && c->device->has_bf16;
+    td_precision precision = sums == TD_F32 && !td_is_encoded(b) ? options.precision : TD_PRECISION_F32;
+    if (native_bf16) precision = TD_PRECISION_BF16;
     product_options kernel_options;
-    kernel_options.precision = mixed ? TD_PRECISION_MIXED : TD_PRECISION_F32;
+    kernel_options.precision = (uint8_t)precision;
     kernel_options.symmetric = options.symmetric;
     program_copy(&kernel_options.epilogue, sums, dtype);
 
     op o = {"matmul",         KERNEL_PRODUCT,      sizeof kernel_options,
-            product_gradient, OUTPUTS_ANY_STRIDES, .rounds_inputs = mixed ? 3 : 0};
+            product_gradient, OUTPUTS_ANY_STRIDES, .rounds_inputs = precision == TD_PRECISION_BF16 ? 3 : 0};
     a = as_factor(c, a, native_bf16 ? TD_BF16 : sums);
     b = as_factor(c, b, native_bf16 ? TD_BF16 : sums);
     return context_ok(c)

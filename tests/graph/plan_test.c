@@ -116,7 +116,7 @@ static void recomputing_saves_memory_and_changes_no_bit(void **state) {
     td_context *c = *state;
     td_tensor *weights[4], *expected[4], *ids = td_arange(c, TD_I32, 0, TOKENS, 1);
     make_weights(c, weights);
-    for (td_precision precision = 0; precision <= TD_PRECISION_MIXED; precision++) {
+    for (td_precision precision = 0; precision <= TD_PRECISION_BF16; precision++) {
         backward_through_blocks(c, weights, ids, precision);
         for (int i = 0; i < 4; i++)
             expected[i] = td_copy(c, td_grad(weights[i]));
@@ -134,7 +134,7 @@ static void recomputing_saves_memory_and_changes_no_bit(void **state) {
                 assert_close(c, td_grad(weights[i]), expected[i], 0);
         }
         assert_true(bytes[TD_RECOMPUTE_ALL] < bytes[TD_RECOMPUTE_CHEAP]);
-        assert_true(bytes[TD_RECOMPUTE_CHEAP] < bytes[TD_RECOMPUTE_NONE] + (precision == TD_PRECISION_MIXED));
+        assert_true(bytes[TD_RECOMPUTE_CHEAP] < bytes[TD_RECOMPUTE_NONE] + (precision == TD_PRECISION_BF16));
     }
 }
 

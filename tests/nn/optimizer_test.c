@@ -68,7 +68,7 @@ static td_tensor *newton_schulz(td_context *c, td_tensor *x) {
 
 static void muon_steps_along_the_orthogonalised_gradient(void **state) {
     td_context *c = *state;
-    for (td_precision precision = 0; precision <= TD_PRECISION_MIXED; precision++) {
+    for (td_precision precision = 0; precision <= TD_PRECISION_BF16; precision++) {
         td_shape shapes[] = {TD_SHAPE(40, 70), TD_SHAPE(70, 40), TD_SHAPE(40, 70)};
         td_tensor *w[3], *gradients[3];
         for (int i = 0; i < 3; i++)

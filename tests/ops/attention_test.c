@@ -73,7 +73,7 @@ static void values_and_gradients_match_the_definition_at_any_thread_count(void *
         make_inputs(c, p, qkv);
         td_gradients(c, expected[3] = by_definition(c, p, qkv), dy, qkv, expected, 3);
         td_attention_options options = options_for(c, p);
-        for (options.precision = 0; options.precision <= TD_PRECISION_MIXED; options.precision++) {
+        for (options.precision = 0; options.precision <= TD_PRECISION_BF16; options.precision++) {
             td_gradients(c, got[3] = td_attention(c, qkv[0], qkv[1], qkv[2], options), dy, qkv, got, 3);
             td_gradients(alone, again[3] = td_attention(alone, qkv[0], qkv[1], qkv[2], options), dy, qkv,
                          again, 3);

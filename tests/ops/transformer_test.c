@@ -106,7 +106,7 @@ static void the_fused_loss_matches_its_definition_over_several_blocks(void **sta
     td_tensor *total = td_sum(c, td_multiply(c, each, factors), (td_reduce_options){0});
     td_gradients(c, total, NULL, inputs, expected, 2);
 
-    for (td_precision precision = 0; precision <= TD_PRECISION_MIXED; precision++) {
+    for (td_precision precision = 0; precision <= TD_PRECISION_BF16; precision++) {
         double tolerance = precision == TD_PRECISION_F32 ? 2e-5 : 3e-2;
         td_tensor *loss = td_linear_cross_entropy(
             c, inputs[0], inputs[1], targets, (td_linear_cross_entropy_options){factors, &losses, precision});

@@ -39,11 +39,13 @@ typedef struct cpu_kernel {
     double (*count_flops)(const cpu *machine, const launch *l);
 } cpu_kernel;
 
+enum { PRECISIONS = TD_PRECISION_BF16 + 1 };
+
 struct cpu {
     device device;
-    const cpu_kernel *const *kernels; // by kernel_id
-    const struct tiling *f32, *mixed; // the arithmetic of products; `mixed` is NULL where nothing beats f32
-    int64_t cache_size;               // bytes of one core's second-level cache
+    const cpu_kernel *const *kernels;         // by kernel_id
+    const struct tiling *tilings[PRECISIONS]; // the arithmetic of products
+    int64_t cache_size;                       // bytes of one core's second-level cache
     _Atomic bool faulted;
     char fault[200];
 };

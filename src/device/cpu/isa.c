@@ -10,7 +10,7 @@ typedef struct isa {
     const char *name;
     bool (*present)(void);
     const cpu_kernel *const *kernels;
-    const struct tiling *f32, *mixed;
+    const struct tiling *f32, *mixed, *bf16; // the last two where they are faster
 } isa;
 
 // The kernels and the f32 tiling of one build of them.
@@ -24,7 +24,8 @@ DECLARE(wide);
 DECLARE(neon);
 DECLARE(avx2);
 DECLARE(avx512);
-extern const struct tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni, bf16_tiling;
+extern const struct tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni,
+    split_bf16_tiling, bf16_tiling;
 
 static bool always(void) {
     return true;
@@ -62,7 +63,7 @@ static bool has_amx(void) {
 // Best first. Without VNNI, AVX-512 multiplies 16-bit integers no faster than floats.
 static const isa all[] = {
 #if defined(__x86_64__)
-    {"avx512-amx", has_amx, BUILD(avx512), &bf16_tiling},
+    {"avx512-amx", has_amx, BUILD(avx512), &split_bf16_tiling, &bf16_tiling},
     {"avx512-vnni", has_avx512_vnni, BUILD(avx512), &int16_tiling_avx512_vnni},
     {"avx512", has_avx512, BUILD(avx512)},
     {"avx2-vnni", has_avx2_vnni, BUILD(avx2), &int16_tiling_avx2_vnni},
@@ -81,11 +82,10 @@ bool isa_choose(failure *f, cpu *machine, const char *name) {
         if ((name && strcmp(name, i->name) != 0) || !i->present()) continue;
         machine->device.isa = i->name;
         machine->kernels = i->kernels;
-        machine->f32 = i->f32;
-        machine->mixed = i->mixed;
-#ifdef __x86_64__
-        machine->device.rounds_to_bf16 = i->mixed == &bf16_tiling;
-#endif
+        machine->tilings[TD_PRECISION_F32] = i->f32;
+        machine->tilings[TD_PRECISION_MIXED] = i->mixed ? i->mixed : i->f32;
+        machine->tilings[TD_PRECISION_BF16] = i->bf16 ? i->bf16 : machine->tilings[TD_PRECISION_MIXED];
+        machine->device.has_bf16 = i->bf16 != NULL;
         return true;
     }
     char usable[200] = "";

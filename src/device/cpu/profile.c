@@ -14,7 +14,7 @@ enum { MAX_ROWS = 1024, LINE_LENGTH = 200, SHOWN_ROWS = 48 };
 typedef struct row {
     uint64_t key;
     char label[96];
-    bool mixed;
+    int precision;
     int64_t calls;
     double seconds, flops, bytes;
 } row;
@@ -28,19 +28,19 @@ profile *profile_create(failure *f) {
     return allocate_zeroed(f, 1, sizeof(profile));
 }
 
-static bool is_mixed(const launch *l) {
+static int precision_of(const launch *l) {
     int precision = TD_PRECISION_F32;
     if (l->kernel == KERNEL_PRODUCT) precision = ((const product_options *)l->options)->precision;
     if (l->kernel == KERNEL_CROSS_ENTROPY) precision = (int)*(const td_precision *)l->options;
     if (l->kernel == KERNEL_ATTENTION || l->kernel == KERNEL_ATTENTION_GRADIENT)
         precision = ((const attention_options *)l->options)->precision;
-    return precision == TD_PRECISION_MIXED;
+    return precision;
 }
 
 // Launches share a row if they have one kernel, count of operands, and layout of the first two.
 static uint64_t key_of(const launch *l) {
-    uint64_t key =
-        ((l->kernel * 16u + (unsigned)l->input_count) * 16u + (unsigned)l->output_count) * 2u + is_mixed(l);
+    uint64_t key = ((l->kernel * 16u + (unsigned)l->input_count) * 16u + (unsigned)l->output_count) * 4u +
+                   (unsigned)precision_of(l);
     for (int i = 0; i < l->input_count && i < 2; i++) {
         const layout *in = l->inputs[i].layout;
         for (int axis = 0; in && axis < in->rank; axis++)
@@ -62,7 +62,7 @@ static void describe(const launch *l, row *r) {
                               in->rank > 1 && in->strides[in->rank - 1] > 1 ? "'" : "");
     }
     snprintf(r->label, sizeof r->label, "%.70s %d>%d", text, l->input_count, l->output_count);
-    r->mixed = is_mixed(l);
+    r->precision = precision_of(l);
 }
 
 void profile_record(profile *p, const cpu *machine, const launch *l, double seconds) {
@@ -140,35 +140,40 @@ static int write_row(char *line, const row *r, double total, double flop_limit, 
                     100 * flops / flop_limit, bytes / 1e9, 100 * bytes / byte_limit);
 }
 
+static void add_row(row *sum, const row *r) {
+    sum->precision = sum->calls ? sum->precision : r->precision;
+    sum->calls += r->calls;
+    sum->seconds += r->seconds;
+    sum->flops += r->flops;
+    sum->bytes += r->bytes;
+}
+
 char *profile_report(failure *f, profile *p, const cpu *machine, pool *threads) {
     char *memory = allocate(f, TRIAL_BYTES), *text = allocate(f, (size_t)(SHOWN_ROWS + 4) * LINE_LENGTH),
          *next = text;
-    if (!text) {
-        td_free(memory);
-        return NULL;
-    }
-    double f32 = measure_limit(threads, memory, machine->f32),
-           bandwidth = measure_limit(threads, memory, NULL);
-    double mixed = machine->mixed ? measure_limit(threads, memory, machine->mixed) : f32;
+    double limits[PRECISIONS], bandwidth = text ? measure_limit(threads, memory, NULL) : 0;
+    for (int i = 0; text && i < PRECISIONS; i++)
+        limits[i] = measure_limit(threads, memory, machine->tilings[i]);
     td_free(memory);
+    if (!text) return NULL;
 
-    qsort(p->rows, p->count, sizeof(row), slowest_first);
-    row all = {.label = "all"}, rest = {.label = "the rest"};
-    for (size_t i = 0; i < p->count; i++)
-        for (row *sum = &all; sum; sum = sum == &all && i >= SHOWN_ROWS ? &rest : NULL) {
-            sum->calls += p->rows[i].calls, sum->seconds += p->rows[i].seconds;
-            sum->flops += p->rows[i].flops, sum->bytes += p->rows[i].bytes;
-            sum->mixed |= p->rows[i].mixed;
-        }
-    next += snprintf(next, LINE_LENGTH,
-                     "Limits of %d threads on %s: %.0f GFLOP/s in f32, %.0f mixed, %.0f GB/s from memory\n",
-                     machine->device.threads, machine->device.isa, f32 / 1e9, mixed / 1e9, bandwidth / 1e9);
+    next += snprintf(
+        next, LINE_LENGTH,
+        "Limits of %d threads on %s: %.0f GFLOP/s in f32, %.0f mixed, %.0f bf16; %.0f GB/s from memory\n",
+        machine->device.threads, machine->device.isa, limits[0] / 1e9, limits[1] / 1e9, limits[2] / 1e9,
+        bandwidth / 1e9);
     next += snprintf(next, LINE_LENGTH, "%-58s %8s %10s %5s %8s %5s %6s %5s\n", "kernel", "calls", "microsec",
                      "share", "GFLOP/s", "limit", "GB/s", "limit");
+    qsort(p->rows, p->count, sizeof(row), slowest_first);
+    row all = {.label = "all"}, rest = {.label = "the rest"};
+    for (size_t i = 0; i < p->count; i++) {
+        add_row(&all, &p->rows[i]);
+        if (i >= SHOWN_ROWS) add_row(&rest, &p->rows[i]);
+    }
     for (size_t i = 0; i < p->count && i < SHOWN_ROWS; i++)
-        next += write_row(next, &p->rows[i], all.seconds, p->rows[i].mixed ? mixed : f32, bandwidth);
-    if (rest.calls) next += write_row(next, &rest, all.seconds, rest.mixed ? mixed : f32, bandwidth);
-    if (all.calls) write_row(next, &all, all.seconds, all.mixed ? mixed : f32, bandwidth);
+        next += write_row(next, &p->rows[i], all.seconds, limits[p->rows[i].precision], bandwidth);
+    if (rest.calls) next += write_row(next, &rest, all.seconds, limits[rest.precision], bandwidth);
+    if (all.calls) write_row(next, &all, all.seconds, limits[all.precision], bandwidth);
     p->count = 0;
     return text;
 }

@@ -24,7 +24,7 @@ typedef struct attention {
 static inline attention attention_describe(const cpu *machine, const launch *l) {
     const attention_options *options = l->options;
     const int64_t *q = l->inputs[Q].layout->sizes, *v = l->inputs[V].layout->sizes;
-    const tiling *t = float_tiling(machine, options->precision), *f32 = &ISA(f32_tiling);
+    const tiling *t = machine->tilings[options->precision], *f32 = &ISA(f32_tiling);
     return (attention){l,
                        options,
                        q[0],

@@ -70,7 +70,7 @@ static void cross_entropy_run(worker *w, const launch *l) {
     matrix weight = operand_matrix(&l->inputs[WEIGHT]), dx = operand_matrix(&l->outputs[DX]);
     matrix dweight = operand_matrix(&l->outputs[DWEIGHT]),
            logits = float_rows((float *)w->shared, row_stride(l));
-    matrix dlogits = float_tiling(w->cpu, precision)->takes_bf16
+    matrix dlogits = w->cpu->tilings[precision]->takes_bf16
                          ? (matrix){logits.data, 2 * logits.row_stride, 1, TD_BF16}
                          : logits;
     do {

@@ -292,7 +292,7 @@ void multiply_matrices(worker *w, const plain_product *p) {
     program epilogue;
     program_copy(&epilogue, TD_F32, TD_F32);
     bool encoded = p->right_encoding != ENCODING_PLAIN;
-    nest n = {float_tiling(w->cpu, encoded ? TD_PRECISION_F32 : p->precision),
+    nest n = {w->cpu->tilings[encoded ? TD_PRECISION_F32 : p->precision],
               &epilogue,
               {p->rows, p->columns},
               p->depth,
@@ -306,7 +306,7 @@ static void product_run(worker *w, const launch *l) {
     const layout *a = l->inputs[0].layout, *result = l->outputs[0].layout;
     nest n = {a->dtype == TD_F64   ? &ISA(f64_tiling)
               : a->dtype == TD_I64 ? &ISA(i64_tiling)
-                                   : float_tiling(w->cpu, options->precision),
+                                   : w->cpu->tilings[options->precision],
               &options->epilogue,
               {result->sizes[result->rank - 2], result->sizes[result->rank - 1]},
               a->sizes[a->rank - 1],

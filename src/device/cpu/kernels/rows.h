@@ -20,6 +20,14 @@ INLINE vec softmax_exp2(vec x) {
     return vec_fma(f, p, vec_splat(1)) * (vec)((uvec)shifted << 23);
 }
 
+// Up to LANES values, of which `left` exist, from element `at` of an f32 or bf16 row. The rest are zeros.
+INLINE vec row_load(const void *row, td_dtype dtype, int64_t at, int64_t left) {
+    if (dtype == TD_F32) return vec_load_up_to((const float *)row + at, left);
+    narrow_vec narrow = {0};
+    memcpy(&narrow, (const uint16_t *)row + at, left >= LANES ? sizeof narrow : (size_t)left * 2);
+    return (vec)(__builtin_convertvector(narrow, uvec) << 16);
+}
+
 // Stores up to LANES values, of which `left` are wanted, at element `at` of an f32 or bf16 row.
 INLINE void row_store(void *row, td_dtype dtype, int64_t at, vec x, int64_t left) {
     if (dtype == TD_F32) {

@@ -8,23 +8,17 @@ typedef vec words;
 #include "device/cpu/tilings/packer.h"
 #include "device/cpu/tilings/tile.h"
 
-INLINE vec words_along(source s, td_dtype dtype, int64_t line, int64_t at, int64_t left) {
-    (void)dtype;
-    return vec_load_up_to((const float *)s.data + line * s.stride + at, left);
-}
-
-INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at,
-                        int64_t left) {
-    (void)dtype, (void)left;
-    return vec_load_up_to((const float *)s.data + at * s.stride + line, lines_left);
+INLINE vec make_words(vec first, vec second, int part, int parts) {
+    (void)second, (void)part, (void)parts;
+    return first;
 }
 
 static void pack_left(panels to, matrix from, int64_t lines, int64_t depth) {
-    pack(to, LEFT, from, TD_F32, NULL, lines, depth);
+    pack(to, (packing){LEFT, 1, TD_F32, from}, lines, depth);
 }
 
 static void pack_right(panels to, matrix from, int64_t lines, int64_t depth) {
-    pack(to, RIGHT, from, TD_F32, NULL, lines, depth);
+    pack(to, (packing){RIGHT, 1, TD_F32, from}, lines, depth);
 }
 
 INLINE words multiply_add(words sum, words a, words b) {

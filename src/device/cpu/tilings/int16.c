@@ -21,24 +21,11 @@ typedef ivec words;
 
 enum { LINES_AT_ONCE = TILE_ROWS * TILE_COLUMNS / 2 }; // whole panels of either side, and whole vectors
 
-#if VECTOR_BYTES == 64
-INLINE vec narrow_in_order(ivec first, ivec second) {
-    __m512i packed = _mm512_packs_epi32((__m512i)first, (__m512i)second);
-    return (vec)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
-}
-
-INLINE words multiply_add(words sum, words a, words b) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-}
-#else
-INLINE vec narrow_in_order(ivec first, ivec second) {
-    return (vec)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)first, (__m256i)second), 0xd8);
-}
-
 // As assembly, because compilers reorder integer sums, and then run out of registers.
 INLINE words multiply_add(words sum, words a, words b) {
-#ifdef USE_VNNI
+#if VECTOR_BYTES == 64
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(USE_VNNI)
     __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
 #else
     words pair;
@@ -46,24 +33,10 @@ INLINE words multiply_add(words sum, words a, words b) {
 #endif
     return sum;
 }
-#endif
 
-INLINE vec words_along(source s, td_dtype dtype, int64_t line, int64_t at, int64_t left) {
-    (void)dtype;
-    const float *first = (const float *)s.data + line * s.stride + at;
-    vec low = vec_load_up_to(first, left),
-        high = left > LANES ? vec_load_up_to(first + LANES, left - LANES) : (vec){0};
-    return narrow_in_order(vec_nearest(low * s.factors[line]), vec_nearest(high * s.factors[line]));
-}
-
-INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at,
-                        int64_t left) {
-    (void)dtype;
-    const float *first = (const float *)s.data + at * s.stride + line;
-    vec factors = vec_load(s.factors + line);
-    vec even = vec_load_up_to(first, lines_left),
-        odd = left > 1 ? vec_load_up_to(first + s.stride, lines_left) : (vec){0};
-    return (vec)(((uvec)vec_nearest(even * factors) & 0xffff) | (uvec)vec_nearest(odd * factors) << 16);
+INLINE vec make_words(vec first, vec second, int part, int parts) {
+    (void)part, (void)parts;
+    return (vec)(((uvec)vec_nearest(first) & 0xffff) | (uvec)vec_nearest(second) << 16);
 }
 
 // The largest magnitudes of LANES lines, and the sums of their squares after multiplying by `factors`.
@@ -125,7 +98,7 @@ INLINE void pack_scaled(panels to, side which, matrix from, int64_t lines, int64
     for (int64_t first = 0; first < lines; first += LINES_AT_ONCE) {
         int64_t count = smaller(lines - first, LINES_AT_ONCE);
         panels part = {to.data + first / width * to.pitch, to.pitch};
-        vec factors[LINES_AT_ONCE / LANES], scales[LINES_AT_ONCE / LANES] = {{0}};
+        vec factors[LINES_AT_ONCE / LANES] = {{0}}, scales[LINES_AT_ONCE / LANES] = {{0}};
         for (int64_t line = 0; line < count; line += LANES)
             factors[line / LANES] = choose_factors(matrix_at(from, first + line, 0), along, count - line,
                                                    depth, &scales[line / LANES]);
@@ -134,7 +107,7 @@ INLINE void pack_scaled(panels to, side which, matrix from, int64_t lines, int64
                    (size_t)width * sizeof(float));
         matrix rest = matrix_at(from, first, 0);
         if (along) rest.column_stride = 1; // so that a last single line is read as the others were
-        pack(part, which, rest, TD_F32, (const float *)factors, count, depth);
+        pack(part, (packing){which, 1, TD_F32, rest, true, (const float *)factors}, count, depth);
     }
 }
 

@@ -1,69 +1,83 @@
-// The packers of every tiling whose elements fill 32-bit words: one f32, or two 16-bit numbers that are
-// neighbours in depth.
+// The packers of every tiling that makes 32-bit words of floats: one float a word, or two that are LANES
+// apart in depth. A chunk is the depth that LANES words hold.
 //
-//   A left panel is  [depth / LANES words][TILE_ROWS][LANES words].
-//   A right panel is [depth words][TILE_COLUMNS].
+//   A left panel is  [chunks][parts][TILE_ROWS][LANES words].
+//   A right panel is [chunks][parts][LANES words][TILE_COLUMNS].
 //
-// So a left operand stored by rows, or a right one stored by columns of depth, is copied straight, and the
+// So a left operand whose rows are contiguous, or a right one whose depths are, is copied straight, and the
 // other two cases are turned a square of words at a time.
 //
-// The including file defines TILE_ROWS, TILE_COLUMNS, PER_WORD and HEADER, and the two readers below.
+// The including file defines TILE_ROWS, TILE_COLUMNS, PER_WORD, HEADER and make_words.
 #pragma once
 
+#include "device/cpu/kernels/rows.h"
 #include "device/cpu/tilings/tiling.h"
-#include "device/cpu/vector/vector.h"
 
-typedef struct source {
-    const char *data;
-    int64_t stride;       // in elements, along whichever axis does not have stride 1
-    const float *factors; // for each line, if the tiling scales them
-} source;
-
-// LANES words of one line, from depth `at`, of which `left` elements exist. The rest are zeros.
-INLINE vec words_along(source s, td_dtype dtype, int64_t line, int64_t at, int64_t left);
-
-// The word at depth `at` of LANES lines, of which `lines_left` exist, with `left` > 0 elements of depth.
-INLINE vec words_across(source s, td_dtype dtype, int64_t line, int64_t lines_left, int64_t at, int64_t left);
+// Lane by lane, part `part` of the `parts` that stand for these floats. `second` is 0 if PER_WORD is 1.
+INLINE vec make_words(vec first, vec second, int part, int parts);
 
 enum { DEPTH_UNIT = LANES * PER_WORD };
 
-INLINE vec read_words(source s, td_dtype dtype, bool along, int i, int64_t line, int64_t lines_left,
-                      int64_t at, int64_t left) {
-    if (along) return i < lines_left ? words_along(s, dtype, line + i, at, left) : (vec){0};
-    left -= i * PER_WORD;
-    return left > 0 && lines_left > 0 ? words_across(s, dtype, line, lines_left, at + i * PER_WORD, left)
-                                      : (vec){0};
+// All but `from` and `factors` is a constant where the functions below are inlined.
+typedef struct packing {
+    side side;
+    int parts;
+    td_dtype dtype;
+    matrix from;
+    bool scaled;
+    const float *factors; // for each line
+} packing;
+
+// LANES elements from `at`, of which `left` exist. The rest are zeros.
+INLINE vec read_floats(const packing *p, int64_t at, int64_t left) {
+    return left > 0 ? row_load(p->from.data, p->dtype, at, left) : (vec){0};
+}
+
+// Vector `i` of a square: a line's chunk if the source runs `along` the depth, and else a word of each line.
+INLINE vec read_words(const packing *p, bool along, int part, int i, int64_t line, int64_t lines_left,
+                      int64_t at, int64_t depth_left) {
+    vec halves[2] = {{0}, {0}};
+    UNROLLED for (int half = 0; half < PER_WORD; half++) {
+        int64_t skip = half * LANES;
+        if (along && i < lines_left)
+            halves[half] = read_floats(p, (line + i) * p->from.row_stride + at + skip, depth_left - skip);
+        if (!along && i + skip < depth_left)
+            halves[half] = read_floats(p, (at + i + skip) * p->from.column_stride + line, lines_left);
+        if (p->scaled) halves[half] *= along ? vec_splat(p->factors[line + i]) : vec_load(p->factors + line);
+    }
+    return make_words(halves[0], halves[1], part, p->parts);
 }
 
 // Packs the square of LANES lines and LANES words that begins at `line` and depth `at`.
-INLINE void pack_square(panels to, side which, source s, td_dtype dtype, bool along, int64_t line,
-                        int64_t lines_left, int64_t at, int64_t left) {
+INLINE void pack_square(panels to, const packing *p, bool along, int part, int64_t line, int64_t lines_left,
+                        int64_t at, int64_t depth_left) {
     vec square[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) square[i] =
-        read_words(s, dtype, along, i, line, lines_left, at, left);
-    if (along == (which == RIGHT)) vec_transpose(square);
+        read_words(p, along, part, i, line, lines_left, at, depth_left);
+    if (along == (p->side == RIGHT)) vec_transpose(square);
 
-    int64_t at_word = at / PER_WORD;
-    if (which == RIGHT) {
-        char *first = to.data + line / TILE_COLUMNS * to.pitch + HEADER +
-                      (at_word * TILE_COLUMNS + line % TILE_COLUMNS) * 4;
-        UNROLLED for (int i = 0; i < LANES; i++) vec_store(first + i * TILE_COLUMNS * 4, square[i]);
-        return;
-    }
-    char *panel = to.data + line / TILE_ROWS * to.pitch + HEADER + at_word * TILE_ROWS * 4;
-    int64_t row = line % TILE_ROWS;
+    int64_t width = p->side == RIGHT ? TILE_COLUMNS : TILE_ROWS, place = line % width;
+    char *chunk = to.data + line / width * to.pitch + HEADER +
+                  (at / DEPTH_UNIT * p->parts + part) * width * VECTOR_BYTES;
     UNROLLED for (int i = 0; i < LANES; i++) {
-        if (i < lines_left) vec_store(panel + row * VECTOR_BYTES, square[i]);
-        if (++row == TILE_ROWS) row = 0, panel += to.pitch;
+        if (p->side == RIGHT) {
+            vec_store(chunk + (i * width + place) * 4, square[i]);
+        } else if (i < lines_left) {
+            vec_store(chunk + place * VECTOR_BYTES, square[i]);
+            if (++place == width) place = 0, chunk += to.pitch;
+        }
     }
 }
 
-INLINE void pack_any_square(panels to, side which, source s, td_dtype dtype, bool along, int64_t line,
-                            int64_t lines, int64_t at, int64_t depth) {
-    if (lines - line >= LANES && depth - at >= DEPTH_UNIT) // with constant bounds, no test is left inside
-        pack_square(to, which, s, dtype, along, line, LANES, at, DEPTH_UNIT);
-    else
-        pack_square(to, which, s, dtype, along, line, lines - line, at, depth - at);
+INLINE void pack_parts(panels to, const packing *p, bool along, int64_t line, int64_t lines, int64_t at,
+                       int64_t depth) {
+    UNROLLED for (int part = 0; part < p->parts; part++) {
+        if (lines - line >= LANES && depth - at >= DEPTH_UNIT) // with constant bounds, no test is left inside
+            pack_square(to, p, along, part, line, LANES, at, DEPTH_UNIT);
+        else
+            pack_square(to, p, along, part, line, lines - line, at, depth - at);
+        __asm__ volatile("" : : : "memory"); // reading again for the next part beats spilling what was read
+    }
 }
 
 static inline bool runs_along_depth(matrix from, int64_t lines) {
@@ -71,18 +85,15 @@ static inline bool runs_along_depth(matrix from, int64_t lines) {
 }
 
 // The squares are visited in the order that the source lies in memory. A right panel is filled to its width.
-INLINE void pack(panels to, side which, matrix from, td_dtype dtype, const float *factors, int64_t lines,
-                 int64_t depth) {
-    int64_t padded = which == RIGHT ? round_up(lines, TILE_COLUMNS) : lines;
-    if (runs_along_depth(from, lines)) {
-        source s = {from.data, from.row_stride, factors};
+INLINE void pack(panels to, packing p, int64_t lines, int64_t depth) {
+    int64_t padded = p.side == RIGHT ? round_up(lines, TILE_COLUMNS) : lines;
+    if (runs_along_depth(p.from, lines)) {
         for (int64_t line = 0; line < padded; line += LANES)
             for (int64_t at = 0; at < depth; at += DEPTH_UNIT)
-                pack_any_square(to, which, s, dtype, true, line, lines, at, depth);
+                pack_parts(to, &p, true, line, lines, at, depth);
     } else {
-        source s = {from.data, from.column_stride, factors};
         for (int64_t at = 0; at < depth; at += DEPTH_UNIT)
             for (int64_t line = 0; line < padded; line += LANES)
-                pack_any_square(to, which, s, dtype, false, line, lines, at, depth);
+                pack_parts(to, &p, false, line, lines, at, depth);
     }
 }

@@ -45,10 +45,6 @@ typedef struct tiling {
 
 extern const tiling ISA(f32_tiling), ISA(f64_tiling), ISA(i64_tiling);
 
-static inline const tiling *float_tiling(const cpu *machine, int precision) {
-    return precision == TD_PRECISION_MIXED && machine->mixed ? machine->mixed : &ISA(f32_tiling);
-}
-
 static inline void tiling_begin(const tiling *t) {
     if (t->begin) t->begin();
 }
