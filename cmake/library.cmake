@@ -4,8 +4,7 @@
 # What code that sees the library's inside compiles with.
 add_library(treadle_inside INTERFACE)
 target_include_directories(treadle_inside INTERFACE include src)
-target_compile_definitions(treadle_inside INTERFACE TREADLE_VERSION="${PROJECT_VERSION}"
-                           $<$<BOOL:${TREADLE_WIDE_ISA}>:TREADLE_WIDE_ISA>)
+target_compile_definitions(treadle_inside INTERFACE TREADLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(treadle_inside INTERFACE ${treadle_links})
 
 set(treadle_objects "")
@@ -27,27 +26,25 @@ list(APPEND kernel_sources ${tilings}/f32.c ${tilings}/f64.c ${tilings}/i64.c)
 include(cmake/elements.cmake)
 treadle_part(portable SOURCES ${portable_sources})
 
-macro(treadle_kernels isa)
-    treadle_part(kernels_${isa} SOURCES ${kernel_sources} FLAGS -DISA_NAME=${isa} ${ARGN})
+set(flags_generic -DISA_GENERIC_BYTES=16)
+set(flags_wide -DISA_GENERIC_BYTES=64)
+set(flags_avx2 -mavx2 -mfma -mf16c)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+foreach(isa ${TREADLE_KERNELS})
+    treadle_part(kernels_${isa} SOURCES ${kernel_sources} FLAGS -DISA_NAME=${isa} ${flags_${isa}})
     add_dependencies(kernels_${isa} element_loops)
-endmacro()
-
-treadle_kernels(generic -DISA_GENERIC_BYTES=16)
-if(TREADLE_WIDE_ISA)
-    treadle_kernels(wide -DISA_GENERIC_BYTES=64)
+    string(TOUPPER BUILT_${isa} built)
+    set_property(SOURCE src/device/cpu/isa.c APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+endforeach()
+if(avx2 IN_LIST TREADLE_KERNELS)
+    treadle_part(int16_avx2 SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx2 ${flags_avx2})
+    treadle_part(int16_avx2_vnni SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx2_vnni -DUSE_VNNI ${flags_avx2})
 endif()
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    set(avx2 -mavx2 -mfma -mf16c)
-    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
-    treadle_kernels(avx2 ${avx2})
-    treadle_kernels(avx512 ${avx512})
-    treadle_part(int16_avx2 SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx2 ${avx2})
-    treadle_part(int16_avx2_vnni SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx2_vnni -DUSE_VNNI ${avx2})
-    treadle_part(int16_avx512_vnni SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx512_vnni ${avx512} -mavx512vnni)
+if(avx512 IN_LIST TREADLE_KERNELS)
+    treadle_part(int16_avx512_vnni SOURCES ${tilings}/int16.c
+                 FLAGS -DISA_NAME=avx512_vnni ${flags_avx512} -mavx512vnni)
     treadle_part(amx SOURCES ${tilings}/amx.c
-                 FLAGS -DISA_NAME=avx512 ${avx512} -mavx512bf16 -mamx-tile -mamx-bf16)
-else()
-    treadle_kernels(neon)
+                 FLAGS -DISA_NAME=avx512 ${flags_avx512} -mavx512bf16 -mamx-tile -mamx-bf16)
 endif()
 
 # The library with its internal names left open, which the tests link. install.cmake makes the real ones.

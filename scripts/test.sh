@@ -48,7 +48,7 @@ test_sanitize() {
 }
 
 test_wide() {
-    build "$root/build-wide" -DTREADLE_TESTS=ON -DTREADLE_WIDE_ISA=ON
+    build "$root/build-wide" -DTREADLE_TESTS=ON -DTREADLE_KERNELS=wide
     c_tests "$root/build-wide" wide
 }
 

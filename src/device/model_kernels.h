@@ -8,9 +8,11 @@
 #define MODEL_KERNELS(X)                                                                                     \
     X(MAP, map)                                                                                              \
     X(PRODUCT, product)                                                                                      \
-    X(ENCODE, encode) X(ROWS, rows) X(NORM, norm) X(NORM_GRADIENT, norm_gradient) X(ROTARY, rotary)          \
-        X(ATTENTION, attention) X(ATTENTION_GRADIENT, attention_gradient) X(CROSS_ENTROPY, cross_entropy)    \
-            X(SQUARES, squares) X(UPDATE, update)
+    X(ENCODE, encode)                                                                                        \
+    X(ROWS, rows)                                                                                            \
+    X(NORM, norm) X(NORM_GRADIENT, norm_gradient) X(ROTARY, rotary) X(ATTENTION, attention)                  \
+        X(ATTENTION_GRADIENT, attention_gradient) X(CROSS_ENTROPY, cross_entropy) X(SQUARES, squares)        \
+            X(UPDATE, update)
 
 // MAP: the program's inputs -> its outputs. The options are a `program`.
 // All outputs have one shape, which the inputs broadcast to; any strides. At each point every input is read
@@ -46,6 +48,8 @@ typedef struct rotary_options {
 // ATTENTION: q*, k*, v*, bounds?, pages?, sequences? -> y*, log_sums? [queries, heads].
 // ATTENTION_GRADIENT: q*, k*, v*, bounds?, y, log_sums, dy -> dq, dk*, dv*.
 // The shapes are td_attention's. log_sums is the base-2 logarithm of each softmax's divisor.
+enum { PAGE_TOKENS = 64 };
+
 typedef struct attention_options {
     int64_t window;
     float scale;

@@ -7,8 +7,8 @@
 #define TENSOR_KERNELS(X)                                                                                    \
     X(RAMP, ramp)                                                                                            \
     X(RANDOM, random)                                                                                        \
-    X(REDUCE, reduce) X(CUMSUM, cumsum) X(SOFTMAX, softmax) X(SORT, sort) X(GATHER, gather)                  \
-        X(SCATTER, scatter)
+    X(REDUCE, reduce)                                                                                        \
+    X(CUMSUM, cumsum) X(SOFTMAX, softmax) X(SORT, sort) X(GATHER, gather) X(SCATTER, scatter)
 
 // RAMP: nothing -> start + i * step, contiguous. A ramp of whole numbers into an integer dtype is exact; any
 // other ends on `last`.

@@ -76,11 +76,13 @@ size_t graph_place_in_arena(graph *g) {
         for (const place *p = s->inputs; p < s->inputs + s->input_count; p++) // empty, or never written
             if (needs_place(&a, p, position)) place_in_gap(&a, p->value);
         for (const place *p = s->outputs; p < s->outputs + s->output_count; p++)
-            if (needs_place(&a, p, position) && !place_over_input(&a, position, p)) place_in_gap(&a, p->value);
+            if (needs_place(&a, p, position) && !place_over_input(&a, position, p))
+                place_in_gap(&a, p->value);
 
         size_t kept = 0;
         for (size_t i = 0; i < a.alive.count; i++)
-            if (g->values.items[a.alive.items[i]].last_use > position) a.alive.items[kept++] = a.alive.items[i];
+            if (g->values.items[a.alive.items[i]].last_use > position)
+                a.alive.items[kept++] = a.alive.items[i];
         a.alive.count = kept;
     }
     td_free(a.alive.items);

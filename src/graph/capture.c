@@ -59,14 +59,15 @@ static int value_for(capture *into, storage *s) {
         !table_put(g->failure, &into->value_of, (uintptr_t)s, number))
         return ABSENT;
     into->captured.items[into->captured.count++] = storage_retain(s);
-    g->values.items[g->values.count++] = (value){s->capture_id ? NULL : storage_retain(s), s->bytes, s->encoding};
+    g->values.items[g->values.count++] =
+        (value){s->capture_id ? NULL : storage_retain(s), s->bytes, s->encoding};
     return (int)number;
 }
 
 static void set_places(capture *into, place *places, td_tensor *const *tensors, int count) {
     for (int i = 0; i < count; i++)
-        places[i] = tensors[i] ? (place){value_for(into, tensors[i]->storage), tensors[i]->layout}
-                               : (place){ABSENT};
+        places[i] =
+            tensors[i] ? (place){value_for(into, tensors[i]->storage), tensors[i]->layout} : (place){ABSENT};
 }
 
 bool capture_step(td_context *c, const op *o, const void *options, td_tensor *const *inputs, int input_count,

@@ -37,7 +37,8 @@ static int add_read(joined *j, const place *p) {
         s->inputs[s->input_count++] = *p;
         j->program->input_count++;
     }
-    return add_instruction(j, (instruction){INSTRUCTION_INPUT, (uint8_t)p->layout.dtype, (uint8_t)(input - j->skipped)});
+    return add_instruction(
+        j, (instruction){INSTRUCTION_INPUT, (uint8_t)p->layout.dtype, (uint8_t)(input - j->skipped)});
 }
 
 static int reads_of(const step *s, int number) {
@@ -113,8 +114,11 @@ static void count_reads(graph *g, const step *s, int change) {
 // forward and the backward pass: that would undo the choice of what to store.
 static int try_join(graph *g, int first, int last) {
     step *producer = g->steps.items[first], *consumer = g->steps.items[last];
-    if (producer->backward != consumer->backward || !meet_only_pointwise(g, producer, consumer)) return ABSENT;
-    int position = can_cross(g, consumer, first, last) ? first : can_cross(g, producer, first, last) ? last : ABSENT;
+    if (producer->backward != consumer->backward || !meet_only_pointwise(g, producer, consumer))
+        return ABSENT;
+    int position = can_cross(g, consumer, first, last)   ? first
+                   : can_cross(g, producer, first, last) ? last
+                                                         : ABSENT;
     step *s = position == ABSENT ? NULL : step_copy(g, producer);
     if (!s) return ABSENT;
 

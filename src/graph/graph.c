@@ -101,7 +101,8 @@ bool step_writes(const graph *g, const step *s, const place *p) {
 bool inputs_last_until(const graph *g, int position, int later) {
     const step *s = g->steps.items[position];
     for (const place *p = s->inputs; p < s->inputs + s->input_count; p++) {
-        if (p->value == ABSENT || (!value_at(g, p)->outside && value_at(g, p)->last_write < position)) continue;
+        if (p->value == ABSENT || (!value_at(g, p)->outside && value_at(g, p)->last_write < position))
+            continue;
         for (int i = position; i < later; i++)
             if (step_writes(g, g->steps.items[i], p)) return false;
     }

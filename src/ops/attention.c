@@ -4,6 +4,8 @@
 #include "ops/operands.h"
 #include "treadle/transformer.h"
 
+_Static_assert(PAGE_TOKENS == TD_PAGE_TOKENS, "the kernels and the header agree on a page");
+
 static unsigned rounded_inputs(const attention_options *options) {
     return options->precision == TD_PRECISION_BF16 ? 7 : 0;
 }

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "device/cpu/kernels/attention.h"
-#include "treadle/transformer.h"
 
 enum { PAGES = BOUNDS + 1, SEQUENCES };
 enum { Y, LOG_SUMS };
@@ -66,8 +65,8 @@ static bool pack_keys(worker *w, const attention *a, const workspace *s, int64_t
     matrix k = head_matrix(&a->launch->inputs[K], kv_head), v = head_matrix(&a->launch->inputs[V], kv_head);
     for (int64_t at = columns.first, count; at < columns.end; at += count) {
         int64_t row = start + at;
-        count = pages ? smaller(columns.end - at, TD_PAGE_TOKENS - at % TD_PAGE_TOKENS) : columns.end - at;
-        if (pages) row = (int64_t)pages[row / TD_PAGE_TOKENS] * TD_PAGE_TOKENS + row % TD_PAGE_TOKENS;
+        count = pages ? smaller(columns.end - at, PAGE_TOKENS - at % PAGE_TOKENS) : columns.end - at;
+        if (pages) row = (int64_t)pages[row / PAGE_TOKENS] * PAGE_TOKENS + row % PAGE_TOKENS;
         if (row < 0 || row + count > a->launch->inputs[K].layout->sizes[0]) {
             cpu_fault(w, "attention: the page table names row %lld, which is outside the cache",
                       (long long)row);
@@ -203,7 +202,7 @@ static void attend_by_sequence(worker *w, const attention *a, const workspace *s
 
 static attention describe(const cpu *machine, const launch *l) {
     attention a = attention_describe(machine, l);
-    if (l->inputs[PAGES].layout) a.keys = l->inputs[PAGES].layout->sizes[1] * TD_PAGE_TOKENS;
+    if (l->inputs[PAGES].layout) a.keys = l->inputs[PAGES].layout->sizes[1] * PAGE_TOKENS;
     return a;
 }
 

@@ -36,26 +36,22 @@ INLINE vec read_floats(const packing *p, int64_t at, int64_t left) {
 // Vector `i` of a square: a line's chunk if the source runs `along` the depth, and else a word of each line.
 INLINE vec read_words(const packing *p, bool along, int part, int i, int64_t line, int64_t lines_left,
                       int64_t at, int64_t depth_left) {
-    vec halves[2] = {{0}, {0}};
+    vec pair[2] = {{0}, {0}};
     UNROLLED for (int half = 0; half < PER_WORD; half++) {
         int64_t skip = half * LANES;
         if (along && i < lines_left)
-            halves[half] = read_floats(p, (line + i) * p->from.row_stride + at + skip, depth_left - skip);
+            pair[half] = read_floats(p, (line + i) * p->from.row_stride + at + skip, depth_left - skip);
         if (!along && i + skip < depth_left)
-            halves[half] = read_floats(p, (at + i + skip) * p->from.column_stride + line, lines_left);
-        if (p->scaled) halves[half] *= along ? vec_splat(p->factors[line + i]) : vec_load(p->factors + line);
+            pair[half] = read_floats(p, (at + i + skip) * p->from.column_stride + line, lines_left);
+        if (p->scaled) pair[half] *= along ? vec_splat(p->factors[line + i]) : vec_load(p->factors + line);
     }
-    return make_words(halves[0], halves[1], part, p->parts);
+    return make_words(pair[0], pair[1], part, p->parts);
 }
 
-// Packs the square of LANES lines and LANES words that begins at `line` and depth `at`.
-INLINE void pack_square(panels to, const packing *p, bool along, int part, int64_t line, int64_t lines_left,
-                        int64_t at, int64_t depth_left) {
-    vec square[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
-        read_words(p, along, part, i, line, lines_left, at, depth_left);
+// Stores the square of LANES lines and LANES words that begins at `line` and depth `at`.
+INLINE void store_square(panels to, const packing *p, vec square[LANES], bool along, int part, int64_t line,
+                         int64_t lines_left, int64_t at) {
     if (along == (p->side == RIGHT)) vec_transpose(square);
-
     int64_t width = p->side == RIGHT ? TILE_COLUMNS : TILE_ROWS, place = line % width;
     char *chunk = to.data + line / width * to.pitch + HEADER +
                   (at / DEPTH_UNIT * p->parts + part) * width * VECTOR_BYTES;
@@ -64,18 +60,33 @@ INLINE void pack_square(panels to, const packing *p, bool along, int part, int64
             vec_store(chunk + (i * width + place) * 4, square[i]);
         } else if (i < lines_left) {
             vec_store(chunk + place * VECTOR_BYTES, square[i]);
-            if (++place == width) place = 0, chunk += to.pitch;
+            if (++place == width && width % LANES != 0) place = 0, chunk += to.pitch;
         }
     }
 }
 
-INLINE void pack_parts(panels to, const packing *p, bool along, int64_t line, int64_t lines, int64_t at,
-                       int64_t depth) {
+// A square that the source does not fill. It is rare, so one copy of the code serves every case.
+static __attribute__((noinline)) void pack_edge(panels to, packing p, bool along, int64_t line,
+                                                int64_t lines_left, int64_t at, int64_t depth_left) {
+    for (int part = 0; part < p.parts; part++) {
+        vec square[LANES];
+        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) square[i] =
+            read_words(&p, along, part, i, line, lines_left, at, depth_left);
+        store_square(to, &p, square, along, part, line, lines_left, at);
+    }
+}
+
+INLINE void pack_square(panels to, const packing *p, bool along, int64_t line, int64_t lines, int64_t at,
+                        int64_t depth) {
+    if (lines - line < LANES || depth - at < DEPTH_UNIT) {
+        pack_edge(to, *p, along, line, lines - line, at, depth - at);
+        return;
+    }
     UNROLLED for (int part = 0; part < p->parts; part++) {
-        if (lines - line >= LANES && depth - at >= DEPTH_UNIT) // with constant bounds, no test is left inside
-            pack_square(to, p, along, part, line, LANES, at, DEPTH_UNIT);
-        else
-            pack_square(to, p, along, part, line, lines - line, at, depth - at);
+        vec square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+            read_words(p, along, part, i, line, LANES, at, DEPTH_UNIT);
+        store_square(to, p, square, along, part, line, LANES, at);
         __asm__ volatile("" : : : "memory"); // reading again for the next part beats spilling what was read
     }
 }
@@ -90,10 +101,10 @@ INLINE void pack(panels to, packing p, int64_t lines, int64_t depth) {
     if (runs_along_depth(p.from, lines)) {
         for (int64_t line = 0; line < padded; line += LANES)
             for (int64_t at = 0; at < depth; at += DEPTH_UNIT)
-                pack_parts(to, &p, true, line, lines, at, depth);
+                pack_square(to, &p, true, line, lines, at, depth);
     } else {
         for (int64_t at = 0; at < depth; at += DEPTH_UNIT)
             for (int64_t line = 0; line < padded; line += LANES)
-                pack_parts(to, &p, false, line, lines, at, depth);
+                pack_square(to, &p, false, line, lines, at, depth);
     }
 }
