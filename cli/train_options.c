@@ -53,7 +53,7 @@ train_request parse_train_request(int argc, const char **argv) {
         {"clip", "X", "The largest gradient norm; 0: off (default: 1)", .number = &s->clip},
         {"dropout", "X", "The share of each block's output that is dropped", .number = &s->dropout, .most = 1,
          .below_most = true},
-        {"precision", "mixed|f32", "Of matrix products (default: mixed)", .text = &s->precision},
+        {"precision", "mixed|f32|bf16", "Of matrix products (default: mixed)", .text = &s->precision},
         {.help = "Checking"},
         {"val", "FILE|none", "Text to validate on (default: the last 5% of the data, with a cap)",
          .text = &o->validation},

@@ -28,7 +28,7 @@ typedef struct td_optimizer_options {
     // Muon: whether this matrix is a hidden one, not an embedding or output layer. Default: all are.
     bool (*is_hidden)(const char *name, void *user);
     void *user;
-    td_precision precision; // Muon: of the orthogonalisation's products
+    td_precision precision; // Muon: any but f32 lets the orthogonalisation use bf16
 } td_optimizer_options;
 
 // An optimiser of the tracked tensors in `parameters`, which are contiguous f32. It is yours to destroy.

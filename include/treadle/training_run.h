@@ -31,7 +31,7 @@ typedef struct td_run_settings {
 
     const char *optimizer; // "muon", "adamw" or "sgd"
     const char *schedule;  // "linear", "cosine" or "constant"
-    const char *precision; // "mixed" or "f32"
+    const char *precision; // "mixed", "f32" or "bf16"
     double rate;           // or TD_ZERO
     int64_t warmup;        // or TD_ZERO
     double decay;          // as in td_schedule
@@ -48,7 +48,7 @@ typedef struct td_run_settings {
 
 typedef struct td_run_progress {
     td_step step;
-    int64_t steps; // in all. A run by the clock revises it until its first checkpoint
+    int64_t steps;          // in all. A run by the clock revises it until its first checkpoint
     bool logged;            // whether metrics.jsonl has a line for this step
     double validation_loss; // NaN unless it was measured after this step
     double tokens_per_second, seconds_left;
@@ -87,9 +87,9 @@ typedef struct td_run_outlook {
     int64_t validation_tokens; // 0: no validation
     double epochs;
     bool limited_by_data; // a run by the clock that will end early, so as not to learn the data by heart
-    int64_t steps_done;        // before this process, when resuming
-    double seconds;            // expected from here to the end
-    int64_t memory_bytes;      // expected at the peak
+    int64_t steps_done;   // before this process, when resuming
+    double seconds;       // expected from here to the end
+    int64_t memory_bytes; // expected at the peak
 } td_run_outlook;
 
 // Its texts live as long as those of the options do. All zeros for NULL.

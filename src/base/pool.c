@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -23,6 +24,7 @@ typedef struct member {
     _Alignas(CACHE_LINE) _Atomic int64_t taken[2]; // from its share of tasks, by phase
     pool *pool;
     pthread_t thread;
+    double patience; // at a barrier
 } member;
 
 struct pool {
@@ -36,14 +38,7 @@ struct pool {
     member members[];
 };
 
-static const double SPIN_SECONDS = 500e-6;
-
-// One short stretch of waiting. Later stretches give way, in case the awaited thread needs this core.
-static void relax(int round) {
-    if (round >= 256) {
-        sched_yield();
-        return;
-    }
+static void pause_briefly(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -51,18 +46,23 @@ static void relax(int round) {
 #endif
 }
 
-static void event_wait(event *e, uint32_t seen) {
-    double deadline = 0;
-    for (int round = 0; atomic_load(&e->count) == seen; round++) {
-        if (round == 256) deadline = system_seconds() + SPIN_SECONDS;
-        if (round <= 256 || system_seconds() < deadline) {
-            relax(round);
-            continue;
+// Spinning saves a wake-up, unless the awaited thread is itself waiting for a core. So `patience`, in
+// seconds, shrinks each time that it runs out and grows each time that it does not.
+static void event_wait(event *e, uint32_t seen, double *patience) {
+    static const double LEAST = 10e-6, MOST = 1e-3;
+    double deadline = system_seconds() + (*patience = fmax(*patience, LEAST));
+    for (unsigned round = 1; round % 16 != 0 || system_seconds() < deadline; round++) {
+        if (atomic_load(&e->count) != seen) {
+            *patience = fmin(*patience * 1.25, MOST);
+            return;
         }
-        atomic_fetch_add(&e->sleepers, 1);
-        syscall(SYS_futex, &e->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
-        atomic_fetch_sub(&e->sleepers, 1);
+        pause_briefly();
     }
+    *patience /= 2;
+    atomic_fetch_add(&e->sleepers, 1);
+    while (atomic_load(&e->count) == seen)
+        syscall(SYS_futex, &e->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+    atomic_fetch_sub(&e->sleepers, 1);
 }
 
 static void event_signal(event *e) {
@@ -79,7 +79,7 @@ void team_barrier(team *t) {
     atomic_store_explicit(&p->members[t->index].taken[t->phase], 0, memory_order_relaxed);
     uint32_t seen = atomic_load(&p->barrier_passed.count);
     if (atomic_fetch_add(&p->arrived, 1) + 1 < t->count) {
-        event_wait(&p->barrier_passed, seen);
+        event_wait(&p->barrier_passed, seen, &p->members[t->index].patience);
         return;
     }
     atomic_store_explicit(&p->arrived, 0, memory_order_relaxed);
@@ -117,7 +117,7 @@ int64_t team_next(team *t, int64_t total) {
 
 void team_await(const _Atomic int32_t *turn, int32_t value) {
     for (int round = 0; atomic_load_explicit(turn, memory_order_acquire) != value; round += round < 256)
-        relax(round);
+        round < 256 ? pause_briefly() : (void)sched_yield();
 }
 
 static void take_part(pool *p, int index) {
@@ -130,7 +130,7 @@ static void *serve(void *argument) {
     member *self = argument;
     pool *p = self->pool;
     for (uint32_t seen = 0;; seen++) {
-        event_wait(&p->job_posted, seen);
+        event_wait(&p->job_posted, seen, &(double){300e-6});
         if (!p->job) return NULL;
         take_part(p, (int)(self - p->members));
     }

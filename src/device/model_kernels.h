@@ -10,9 +10,10 @@
     X(PRODUCT, product)                                                                                      \
     X(ENCODE, encode)                                                                                        \
     X(ROWS, rows)                                                                                            \
-    X(NORM, norm) X(NORM_GRADIENT, norm_gradient) X(ROTARY, rotary) X(ATTENTION, attention)                  \
-        X(ATTENTION_GRADIENT, attention_gradient) X(CROSS_ENTROPY, cross_entropy) X(SQUARES, squares)        \
-            X(UPDATE, update)
+    X(NORM, norm)                                                                                            \
+    X(NORM_GRADIENT, norm_gradient)                                                                          \
+    X(ROTARY, rotary) X(ATTENTION, attention) X(ATTENTION_GRADIENT, attention_gradient)                      \
+        X(CROSS_ENTROPY, cross_entropy) X(SQUARES, squares) X(UPDATE, update)
 
 // MAP: the program's inputs -> its outputs. The options are a `program`.
 // All outputs have one shape, which the inputs broadcast to; any strides. At each point every input is read
@@ -25,8 +26,14 @@
 typedef struct product_options {
     uint8_t precision;
     bool symmetric;
+    bool b_is_weight; // for the gradient
     program epilogue;
 } product_options;
+
+// The rounding error of a weight's gradient is passed to no further layer, so bf16 is enough for it.
+static inline td_precision weight_gradient_precision(td_precision forward) {
+    return forward == TD_PRECISION_F32 ? forward : TD_PRECISION_BF16;
+}
 
 // ENCODE: matrix [rows, columns], strided as a product's operand -> the same, encoded.
 

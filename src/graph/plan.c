@@ -16,10 +16,12 @@ struct td_plan {
 static void run_passes(td_context *c, graph *g, td_plan_options options) {
     graph_remove_dead(g);
     graph_merge_repeats(g);
-    if (c->device->has_bf16 && !options.unfused) graph_narrow(g);
+    bool narrows = c->device->has_bf16 && !options.unfused;
+    if (narrows) graph_narrow(g);
     if (options.recompute != TD_RECOMPUTE_NONE) {
         graph_recompute(g, options.recompute);
         graph_remove_dead(g);
+        if (narrows) graph_narrow(g);
     }
     if (options.unfused) return;
     graph_fuse(g);

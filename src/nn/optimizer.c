@@ -166,7 +166,7 @@ static td_tensor *update_all(td_context *c, const td_optimizer *o, td_tensor *ra
                       update_scalars(c, o, rate, one, finite),
                       options->momentum,
                       options->weight_decay,
-                      options->precision};
+                      weight_gradient_precision(options->precision)};
 
     for (size_t i = 0; i < o->entries.count && context_ok(c); i++) {
         const entry *e = &o->entries.items[i];

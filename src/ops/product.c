@@ -5,8 +5,13 @@
 #include "treadle/element.h"
 #include "treadle/view.h"
 
-static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b,
-                           td_matmul_options options);
+typedef struct settings {
+    td_precision precision;
+    bool symmetric;
+    bool b_is_weight;
+} settings;
+
+static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b, settings options);
 
 static td_tensor *transposed(td_context *c, td_tensor *x) {
     if (!td_is_encoded(x)) return td_transpose(c, x, -2, -1);
@@ -17,18 +22,21 @@ static td_tensor *transposed(td_context *c, td_tensor *x) {
 
 // a x b, lying in memory as `like` does, so that a weight's gradient needs no transposing.
 static td_tensor *product_like(td_context *c, const layout *like, td_tensor *a, td_tensor *b,
-                               td_matmul_options options) {
+                               settings options) {
     if (!context_ok(c)) return NULL;
     if (like->strides[like->rank - 1] == 1) return multiply(c, FRESH, a, b, options);
     return transposed(c, multiply(c, FRESH, transposed(c, b), transposed(c, a), options));
 }
 
 static void product_gradient(td_context *c, gradient_call *call) {
-    td_matmul_options options = {((const product_options *)call_options(call))->precision};
+    const product_options *forward = call_options(call);
+    settings options = {forward->precision},
+             for_b = {forward->b_is_weight ? weight_gradient_precision(forward->precision)
+                                           : forward->precision};
     td_tensor *dy = call_gradient(call, 0);
     if (call_wants(call, 1)) {
         td_tensor *a = transposed(c, call_input(c, call, 0));
-        call_give(c, call, 1, product_like(c, call_input_layout(call, 1), a, dy, options));
+        call_give(c, call, 1, product_like(c, call_input_layout(call, 1), a, dy, for_b));
     }
     if (call_wants(call, 0)) {
         td_tensor *b = transposed(c, call_input(c, call, 1));
@@ -38,8 +46,7 @@ static void product_gradient(td_context *c, gradient_call *call) {
 }
 
 // Both have two or more axes, and their shapes fit.
-static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b,
-                           td_matmul_options options) {
+static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b, settings options) {
     if (!context_ok(c)) return NULL;
     td_shape shape = {0};
     shape_broadcast(&shape, a->layout.rank - 2, a->layout.sizes);
@@ -55,6 +62,7 @@ static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tenso
     product_options kernel_options;
     kernel_options.precision = (uint8_t)precision;
     kernel_options.symmetric = options.symmetric;
+    kernel_options.b_is_weight = options.b_is_weight;
     program_copy(&kernel_options.epilogue, sums, dtype);
 
     op o = {"matmul",         KERNEL_PRODUCT,      sizeof kernel_options,
@@ -67,7 +75,7 @@ static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tenso
 }
 
 // All of a's leading axes against one matrix: as more rows, that is a single product.
-static td_tensor *multiply_rows(td_context *c, td_tensor *a, td_tensor *b, td_matmul_options options) {
+static td_tensor *multiply_rows(td_context *c, td_tensor *a, td_tensor *b, settings options) {
     if (a->layout.rank == 2) return multiply(c, FRESH, a, b, options);
     td_shape shape = td_shape_of(a);
     int64_t depth = shape.sizes[shape.rank - 1], rows = 1;
@@ -95,8 +103,7 @@ static bool result_shape(td_context *c, const td_tensor *a, const td_tensor *b, 
     return true;
 }
 
-static td_tensor *matmul(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b,
-                         td_matmul_options options) {
+static td_tensor *matmul(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b, settings options) {
     td_shape shape = {0};
     if (!check_tensor(c, "matmul", "a", a) || !check_tensor(c, "matmul", "b", b) ||
         !check_precision(c, "matmul", options.precision) || !result_shape(c, a, b, &shape))
@@ -124,15 +131,15 @@ static td_tensor *matmul(td_context *c, td_tensor *out, td_tensor *a, td_tensor 
 }
 
 td_tensor *td_matmul(td_context *c, td_tensor *a, td_tensor *b) {
-    return matmul(c, FRESH, a, b, (td_matmul_options){0});
+    return matmul(c, FRESH, a, b, (settings){0});
 }
 
 td_tensor *td_matmul_into(td_context *c, td_tensor *out, td_tensor *a, td_tensor *b) {
-    return matmul(c, out, a, b, (td_matmul_options){0});
+    return matmul(c, out, a, b, (settings){0});
 }
 
 td_tensor *td_matmul_with(td_context *c, td_tensor *a, td_tensor *b, td_matmul_options options) {
-    return matmul(c, FRESH, a, b, options);
+    return matmul(c, FRESH, a, b, (settings){options.precision, options.symmetric});
 }
 
 td_tensor *td_linear(td_context *c, td_tensor *x, td_tensor *weight, td_linear_options options) {
@@ -144,7 +151,8 @@ td_tensor *td_linear(td_context *c, td_tensor *x, td_tensor *weight, td_linear_o
     td_scope scope = td_scope_begin(c);
     if (td_is_encoded(weight)) x = td_cast(c, x, TD_F32);
     td_tensor *b = transposed(c, weight);
-    td_tensor *y = context_ok(c) ? multiply_rows(c, x, b, (td_matmul_options){options.precision}) : NULL;
+    td_tensor *y =
+        context_ok(c) ? multiply_rows(c, x, b, (settings){options.precision, .b_is_weight = true}) : NULL;
     return td_scope_return(c, scope, options.bias ? td_add(c, y, options.bias) : y);
 }
 

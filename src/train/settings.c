@@ -16,7 +16,7 @@ static const char *const families[] = {"llama", "gpt", "deepseek", NULL};
 static const char *const sizes[] = {"tiny", "small", "base", NULL};
 static const char *const optimizers[] = {"adamw", "sgd", "muon", NULL};
 static const char *const schedules[] = {"linear", "cosine", "constant", NULL};
-static const char *const precisions[] = {"f32", "mixed", NULL};
+static const char *const precisions[] = {"f32", "mixed", "bf16", NULL};
 
 #define AT(member) offsetof(td_run_settings, member)
 

@@ -118,7 +118,7 @@ static int64_t make_plans(td_context *c, stepper *s, td_recompute recompute) {
 // Tries ever thriftier plans until their working memory fits in `room`, beside the `fixed` bytes.
 static void fit_plans(td_context *c, stepper *s, int64_t fixed, int64_t room) {
     td_recompute recompute =
-        s->options.precision == TD_PRECISION_MIXED ? TD_RECOMPUTE_CHEAP : TD_RECOMPUTE_NONE;
+        s->options.precision == TD_PRECISION_F32 ? TD_RECOMPUTE_NONE : TD_RECOMPUTE_CHEAP;
     int64_t batch = s->options.batch;
     s->part_rows = divide_up(batch, larger(1, s->options.accumulate));
     while (context_ok(c)) {
@@ -153,7 +153,7 @@ static bool check_options(td_context *c, const char *name, td_trainer_options o)
                (long long)o.accumulate);
     if (!(o.dropout >= 0 && o.dropout < 1))
         refuse(c, "%s: dropout is %g; it must be below 1", name, o.dropout);
-    if ((unsigned)o.precision > TD_PRECISION_MIXED)
+    if ((unsigned)o.precision > TD_PRECISION_BF16)
         refuse(c, "%s: %d is not a td_precision", name, (int)o.precision);
     if (o.memory_limit < 0) refuse(c, "%s: memory_limit is %lld", name, (long long)o.memory_limit);
     if (td_is_capturing(c)) td_fail(c, TD_ERROR_STATE, "%s: training cannot be captured", name);

@@ -73,6 +73,9 @@ static void cross_entropy_run(worker *w, const launch *l) {
     matrix dlogits = w->cpu->tilings[precision]->takes_bf16
                          ? (matrix){logits.data, 2 * logits.row_stride, 1, TD_BF16}
                          : logits;
+    // A row of dlogits is a few large values that nearly cancel among many tiny ones, which no shared scale
+    // suits.
+    td_precision dx_precision = w->cpu->tilings[precision]->header ? TD_PRECISION_F32 : precision;
     do {
         int64_t count = smaller(block, tokens - first);
         matrix x = matrix_at(operand_matrix(&l->inputs[X]), first, 0);
@@ -89,11 +92,12 @@ static void cross_entropy_run(worker *w, const launch *l) {
 
         if (dx.data)
             multiply_matrices(w, &(plain_product){matrix_at(dx, first, 0), dlogits, matrix_transposed(weight),
-                                                  ENCODING_PLAIN, count, width, vocabulary, precision});
+                                                  ENCODING_PLAIN, count, width, vocabulary, dx_precision});
         team_barrier(w->team);
         if (dweight.data)
             multiply_matrices(w, &(plain_product){dweight, matrix_transposed(dlogits), matrix_transposed(x),
-                                                  ENCODING_PLAIN, vocabulary, width, count, precision,
+                                                  ENCODING_PLAIN, vocabulary, width, count,
+                                                  weight_gradient_precision(precision),
                                                   .accumulate = first > 0});
     } while ((first += block) < tokens);
 }
