@@ -126,7 +126,9 @@ td_dataset *td_dataset_from_files(td_context *c, const td_tokenizer *tokenizer, 
     if (!tokenizer) return refuse(c, "dataset_from_files: tokenizer is NULL");
     if (!check_operands(c, paths, count, options.output_folder)) return NULL;
     const char *temporary = getenv("TMPDIR");
-    const char *folder = options.output_folder ? options.output_folder : temporary && *temporary ? temporary : "/tmp";
+    const char *folder = options.output_folder     ? options.output_folder
+                         : temporary && *temporary ? temporary
+                                                   : "/tmp";
     corpus all = {tokenizer, options, snapshot_create(&c->failure, folder, td_tokenizer_size(tokenizer))};
     for (size_t i = 0; i < count && context_ok(c); i++)
         read_operand(c, &all, paths[i]);

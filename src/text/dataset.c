@@ -17,7 +17,8 @@ struct td_dataset {
 };
 
 td_dataset *dataset_over(td_context *c, snapshot *s, td_dataset_summary summary) {
-    td_dataset *dataset = s && snapshot_finish(&c->failure, s) ? allocate(&c->failure, sizeof *dataset) : NULL;
+    td_dataset *dataset =
+        s && snapshot_finish(&c->failure, s) ? allocate(&c->failure, sizeof *dataset) : NULL;
     if (!dataset) {
         snapshot_release(s);
         return NULL;
@@ -43,7 +44,8 @@ td_dataset *td_dataset_from_ids(td_context *c, const int32_t *ids, int64_t count
     return from_memory(c, ids, (size_t)count, 0);
 }
 
-td_dataset *td_dataset_from_text(td_context *c, const td_tokenizer *tokenizer, const char *text, size_t size) {
+td_dataset *td_dataset_from_text(td_context *c, const td_tokenizer *tokenizer, const char *text,
+                                 size_t size) {
     if (!context_ok(c)) return NULL;
     if (!tokenizer || !text) return refuse(c, "dataset_from_text: %s is NULL", text ? "tokenizer" : "text");
     if (size == 0) return refuse(c, "dataset_from_text: the text is empty");
@@ -108,7 +110,8 @@ static bool check_batch(td_context *c, const td_dataset *dataset, td_batching b,
         refuse(c, "dataset_batch: batch %lld, context %lld, step %lld; each must be 1 or more",
                (long long)b.batch, (long long)b.context, (long long)step);
     else if (td_dataset_windows(dataset, b.context) < 1)
-        refuse(c, "dataset_batch: the dataset has %lld tokens, and a context of %lld needs one more than that",
+        refuse(c,
+               "dataset_batch: the dataset has %lld tokens, and a context of %lld needs one more than that",
                (long long)dataset->summary.tokens, (long long)b.context);
     else
         return true;

@@ -28,18 +28,23 @@ static content sniff(const char *bytes, size_t size) {
     size_t zeros = 0, controls = 0;
     for (size_t i = 0; i < size; i++) {
         zeros += bytes[i] == 0;
-        controls += (unsigned char)bytes[i] < ' ' && (bytes[i] < '\t' || bytes[i] > '\r') && bytes[i] != '\x1B';
+        controls +=
+            (unsigned char)bytes[i] < ' ' && (bytes[i] < '\t' || bytes[i] > '\r') && bytes[i] != '\x1B';
     }
-    bool is_utf8 = utf8_valid_length(bytes, size) + (size == SNIFFED_BYTES ? LONGEST_CHARACTER - 1 : 0) >= size;
-    if (zeros > size / 4 || (!is_utf8 && (controls > 0 || starts_with(bytes, size, "%PDF-")))) return CONTENT_BINARY;
+    bool is_utf8 =
+        utf8_valid_length(bytes, size) + (size == SNIFFED_BYTES ? LONGEST_CHARACTER - 1 : 0) >= size;
+    if (zeros > size / 4 || (!is_utf8 && (controls > 0 || starts_with(bytes, size, "%PDF-"))))
+        return CONTENT_BINARY;
     return zeros > 0 ? CONTENT_SOME_ZEROS : CONTENT_TEXT;
 }
 
 static void refuse_encoding(td_context *c, const input *in, int64_t offset, content kind) {
-    const char *advice = kind == CONTENT_UTF16    ? "it is UTF-16: convert it with iconv -f UTF-16 -t UTF-8"
-                         : kind == CONTENT_BINARY ? "it is binary, or UTF-16, which iconv -f UTF-16LE -t UTF-8 converts"
-                                                  : "convert it, for example with iconv -f WINDOWS-1252 -t UTF-8";
-    td_fail(c, TD_ERROR_FORMAT, "%s: not UTF-8 text at byte offset %lld; %s", in->path, (long long)offset, advice);
+    const char *advice = kind == CONTENT_UTF16 ? "it is UTF-16: convert it with iconv -f UTF-16 -t UTF-8"
+                         : kind == CONTENT_BINARY
+                             ? "it is binary, or UTF-16, which iconv -f UTF-16LE -t UTF-8 converts"
+                             : "convert it, for example with iconv -f WINDOWS-1252 -t UTF-8";
+    td_fail(c, TD_ERROR_FORMAT, "%s: not UTF-8 text at byte offset %lld; %s", in->path, (long long)offset,
+            advice);
 }
 
 // Removes each CR that stands before an LF, and returns the new size.
@@ -89,7 +94,8 @@ static bool clean_piece(td_context *c, const input *in, pieces *p) {
 }
 
 static void tokenize_piece(td_context *c, const td_tokenizer *tokenizer, pieces *p, text_reading reading) {
-    size_t settled = p->ended ? p->clean : td_tokenizer_settled(tokenizer, p->bytes.items, p->clean), count = 0;
+    size_t settled = p->ended ? p->clean : td_tokenizer_settled(tokenizer, p->bytes.items, p->clean),
+           count = 0;
     int32_t *ids = td_tokenize(c, tokenizer, p->bytes.items, settled, &count, (td_tokenize_options){0});
     if (ids && count > 0) reading.take(c, ids, count, p->read, reading.user);
     td_free(ids);

@@ -46,14 +46,16 @@ static bool write_ids(failure *f, snapshot *s) {
     size_t count = s->ids.count;
     s->ids.count = 0;
     for (size_t i = 0; s->narrow && i < count; i++)
-        memcpy((char *)s->ids.items + i * sizeof(uint16_t), &(uint16_t){(uint16_t)s->ids.items[i]}, sizeof(uint16_t));
+        memcpy((char *)s->ids.items + i * sizeof(uint16_t), &(uint16_t){(uint16_t)s->ids.items[i]},
+               sizeof(uint16_t));
     return output_write(f, s->writer, s->ids.items, count * (s->narrow ? sizeof(uint16_t) : sizeof(int32_t)));
 }
 
 bool snapshot_append(failure *f, snapshot *s, const int32_t *ids, size_t count) {
     while (count > 0 && !failed(f)) {
         if (s->folder && s->ids.count == BLOCK_IDS && !write_ids(f, s)) break;
-        size_t taken = s->folder ? (size_t)smaller((int64_t)count, (int64_t)(BLOCK_IDS - s->ids.count)) : count;
+        size_t taken =
+            s->folder ? (size_t)smaller((int64_t)count, (int64_t)(BLOCK_IDS - s->ids.count)) : count;
         if (!LIST_RESERVE(f, s->ids, taken)) break;
         memcpy(s->ids.items + s->ids.count, ids, taken * sizeof *ids);
         s->ids.count += taken;

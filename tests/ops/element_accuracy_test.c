@@ -36,8 +36,9 @@ static real larger_of(real a, real b) {
     X(add, a + b, 0.51, 0)                                                                                   \
     X(subtract, a - b, 0.51, 0)                                                                              \
     X(multiply, a *b, 0.51, 0)                                                                               \
-    X(divide, a / b, 0.51, 0) X(negative, -a, 0, 0) X(abs, fabsl(a), 0, 0) X(                                \
-        sign, isnan(a) ? a : (a > 0) - (a < 0), 0, 0) X(square, a *a, 0.51, 0) X(sqrt, sqrtl(a), 0.51, 0)    \
+    X(divide, a / b, 0.51, 0)                                                                                \
+    X(negative, -a, 0, 0) X(abs, fabsl(a), 0, 0) X(sign, isnan(a) ? a : (a > 0) - (a < 0), 0,                \
+                                                   0) X(square, a *a, 0.51, 0) X(sqrt, sqrtl(a), 0.51, 0)    \
         X(rsqrt, 1 / sqrtl(a), 1.5, 0) X(reciprocal, 1 / a, 0.51, 0) X(power, powl(a, b), 2, 0)              \
             X(fmod, fmodl(a, b), 0, 0) X(remainder, floored_remainder(a, b), 0.51, 0) X(                     \
                 truncate_divide, truncl(is_f32 ? (float)a / (float)b : (double)a / (double)b), 0,            \
