@@ -64,7 +64,7 @@ need_peers() {
     need_packages g++ python3-dev # for torch.compile
     if [[ ! -x $peers/bin/python ]] && command -v micromamba >/dev/null; then
         say "installing PyTorch from conda-forge into $peers"
-        micromamba create --yes --quiet -p "$peers" -c conda-forge python=3.12 pip pytorch-cpu >&2
+        micromamba create --yes --quiet -p "$peers" -c conda-forge python=3.13 pip pytorch-cpu >&2
     fi
     need_virtual_environment "$peers"
     need_requirements "$peers" "$root"/tests/{,parity/}requirements.txt
