@@ -13,8 +13,11 @@
     X(NORM, norm)                                                                                            \
     X(NORM_GRADIENT, norm_gradient)                                                                          \
     X(ROTARY, rotary)                                                                                        \
-    X(ATTENTION, attention) X(ATTENTION_GRADIENT, attention_gradient) X(CROSS_ENTROPY, cross_entropy)        \
-        X(SQUARES, squares) X(UPDATE, update)
+    X(ATTENTION, attention)                                                                                  \
+    X(ATTENTION_GRADIENT, attention_gradient)                                                                \
+    X(CROSS_ENTROPY, cross_entropy)                                                                          \
+    X(SQUARES, squares)                                                                                      \
+    X(UPDATE, update)
 
 // MAP: the program's inputs -> its outputs. The options are a `program`.
 // All outputs have one shape, which the inputs broadcast to; any strides. At each point every input is read

@@ -32,66 +32,75 @@ static real larger_of(real a, real b) {
 
 // X(name, value, ulps allowed, largest magnitude drawn). A limited range has no special values either. The
 // activations are limited where exp overflows, or magnifies the rounding of its argument.
-#define REFERENCES(X)                                                                                        \
-    X(add, a + b, 0.51, 0)                                                                                   \
-    X(subtract, a - b, 0.51, 0)                                                                              \
-    X(multiply, a *b, 0.51, 0)                                                                               \
-    X(divide, a / b, 0.51, 0)                                                                                \
-    X(negative, -a, 0, 0) X(abs, fabsl(a), 0, 0) X(sign, isnan(a) ? a : (a > 0) - (a < 0), 0,                \
-                                                   0) X(square, a *a, 0.51, 0) X(sqrt, sqrtl(a), 0.51, 0)    \
-        X(rsqrt, 1 / sqrtl(a), 1.5, 0) X(reciprocal, 1 / a, 0.51, 0) X(power, powl(a, b), 2, 0)              \
-            X(fmod, fmodl(a, b), 0, 0) X(remainder, floored_remainder(a, b), 0.51, 0) X(                     \
-                truncate_divide, truncl(is_f32 ? (float)a / (float)b : (double)a / (double)b), 0,            \
-                0) X(floor_divide, floorl(a / b), 0, 20) X(minimum, extreme(a, b, a < b), 0, 0)              \
-                X(maximum, larger_of(a, b), 0, 0) X(clip, -larger_of(-larger_of(a, b), -c), 0, 0)            \
-                    X(floor, floorl(a), 0, 0) X(ceil, ceill(a), 0, 0) X(trunc, truncl(a), 0, 0) X(           \
-                        round, rintl(a), 0,                                                                  \
-                        0) X(equal, a == b, 0,                                                               \
-                             0) X(not_equal, a != b, 0, 0)                                                   \
-                        X(less, a < b, 0, 0) X(less_equal, a <= b, 0, 0) X(greater, a > b, 0, 0) X(          \
-                            greater_equal,                                                                   \
-                            a >= b,                                                                          \
-                            0, 0) X(isnan, isnan(a) != 0, 0, 0)                                              \
-                            X(isinf, isinf(a) != 0, 0,                                                       \
-                              0) X(isfinite, isfinite(a) != 0, 0,                                            \
-                                   0) X(logical_and, a != 0 && b != 0, 0, 0)                                 \
-                                X(logical_or, a != 0 || b != 0, 0,                                           \
-                                  0) X(logical_xor, (a != 0) != (b != 0), 0,                                 \
-                                       0) X(logical_not, a == 0, 0, 0)                                       \
-                                    X(exp, expl(a), 2, 0) X(exp2, exp2l(a), 2, 0) X(expm1, expm1l(a), 3, 0)  \
-                                        X(log, logl(a), 2,                                                   \
-                                          0) X(log2, log2l(a), 3,                                            \
-                                               0) X(log10, log10l(a), 3, 0)                                  \
-                                            X(log1p, log1pl(a), 3, 0) X(sin, sinl(a), 4, 0) X(               \
-                                                cos, cosl(a),                                                \
-                                                4, 0) X(tan, tanl(a), 4, 0)                                  \
-                                                X(arcsin, asinl(a), 4, 0) X(arccos, acosl(a), 4, 0) X(       \
-                                                    arctan,                                                  \
-                                                    atanl(a),                                                \
-                                                    4, 0) X(arctan2, atan2l(a, b), 4, 0)                     \
-                                                    X(sinh, sinhl(a), 4,                                     \
-                                                      0) X(cosh, coshl(a), 4,                                \
-                                                           0) X(tanh, tanhl(a), 4, 0)                        \
-                                                        X(arcsinh, asinhl(a), 4,                             \
-                                                          0) X(arccosh, acoshl(a), 4,                        \
-                                                               0) X(arctanh, atanhl(a), 4, 0)                \
-                                                            X(erf, erfl(a), 2, 0) X(erfc, erfcl(a), 4, 0) X( \
-                                                                relu,                                        \
-                                                                a <= 0 ? 0                                   \
-                                                                       : a,                                  \
-                                                                0,                                           \
-                                                                0) X(leaky_relu, a > 0 ? a : a * b, 0.51,    \
-                                                                     0) X(sigmoid, sigmoid(a), 4, 80)        \
-                                                                X(softplus, a > 100 ? a : log1pl(expl(a)),   \
-                                                                  4, 0) X(silu, a *sigmoid(a), 4, 80)        \
-                                                                    X(swiglu, a *sigmoid(a) * b, 5, 20) X(   \
-                                                                        gelu,                                \
-                                                                        a *erfcl(-a / sqrtl(2)) / 2, 32, 4)  \
-                                                                        X(gelu_tanh,                         \
-                                                                          a *sigmoid(                        \
-                                                                              sqrtl(8 / acosl(-1)) *         \
-                                                                              (a + 0.044715L * a * a * a)),  \
-                                                                          32, 4)
+// clang-format off
+#define REFERENCES(X) \
+    X(add, a + b, 0.51, 0) \
+    X(subtract, a - b, 0.51, 0) \
+    X(multiply, a * b, 0.51, 0) \
+    X(divide, a / b, 0.51, 0) \
+    X(negative, -a, 0, 0) \
+    X(abs, fabsl(a), 0, 0) \
+    X(sign, isnan(a) ? a : (a > 0) - (a < 0), 0, 0) \
+    X(square, a * a, 0.51, 0) \
+    X(sqrt, sqrtl(a), 0.51, 0) \
+    X(rsqrt, 1 / sqrtl(a), 1.5, 0) \
+    X(reciprocal, 1 / a, 0.51, 0) \
+    X(power, powl(a, b), 2, 0) \
+    X(fmod, fmodl(a, b), 0, 0) \
+    X(remainder, floored_remainder(a, b), 0.51, 0) \
+    X(truncate_divide, truncl(is_f32 ? (float)a / (float)b : (double)a / (double)b), 0, 0) \
+    X(floor_divide, floorl(a / b), 0, 20) \
+    X(minimum, extreme(a, b, a < b), 0, 0) \
+    X(maximum, larger_of(a, b), 0, 0) \
+    X(clip, -larger_of(-larger_of(a, b), -c), 0, 0) \
+    X(floor, floorl(a), 0, 0) \
+    X(ceil, ceill(a), 0, 0) \
+    X(trunc, truncl(a), 0, 0) \
+    X(round, rintl(a), 0, 0) \
+    X(equal, a == b, 0, 0) \
+    X(not_equal, a != b, 0, 0) \
+    X(less, a < b, 0, 0) \
+    X(less_equal, a <= b, 0, 0) \
+    X(greater, a > b, 0, 0) \
+    X(greater_equal, a >= b, 0, 0) \
+    X(isnan, isnan(a) != 0, 0, 0) \
+    X(isinf, isinf(a) != 0, 0, 0) \
+    X(isfinite, isfinite(a) != 0, 0, 0) \
+    X(logical_and, a != 0 && b != 0, 0, 0) \
+    X(logical_or, a != 0 || b != 0, 0, 0) \
+    X(logical_xor, (a != 0) != (b != 0), 0, 0) \
+    X(logical_not, a == 0, 0, 0) \
+    X(exp, expl(a), 2, 0) \
+    X(exp2, exp2l(a), 2, 0) \
+    X(expm1, expm1l(a), 3, 0) \
+    X(log, logl(a), 2, 0) \
+    X(log2, log2l(a), 3, 0) \
+    X(log10, log10l(a), 3, 0) \
+    X(log1p, log1pl(a), 3, 0) \
+    X(sin, sinl(a), 4, 0) \
+    X(cos, cosl(a), 4, 0) \
+    X(tan, tanl(a), 4, 0) \
+    X(arcsin, asinl(a), 4, 0) \
+    X(arccos, acosl(a), 4, 0) \
+    X(arctan, atanl(a), 4, 0) \
+    X(arctan2, atan2l(a, b), 4, 0) \
+    X(sinh, sinhl(a), 4, 0) \
+    X(cosh, coshl(a), 4, 0) \
+    X(tanh, tanhl(a), 4, 0) \
+    X(arcsinh, asinhl(a), 4, 0) \
+    X(arccosh, acoshl(a), 4, 0) \
+    X(arctanh, atanhl(a), 4, 0) \
+    X(erf, erfl(a), 2, 0) \
+    X(erfc, erfcl(a), 4, 0) \
+    X(relu, a <= 0 ? 0 : a, 0, 0) \
+    X(leaky_relu, a > 0 ? a : a * b, 0.51, 0) \
+    X(sigmoid, sigmoid(a), 4, 80) \
+    X(softplus, a > 100 ? a : log1pl(expl(a)), 4, 0) \
+    X(silu, a * sigmoid(a), 4, 80) \
+    X(swiglu, a * sigmoid(a) * b, 5, 20) \
+    X(gelu, a * erfcl(-a / sqrtl(2)) / 2, 32, 4) \
+    X(gelu_tanh, a * sigmoid(sqrtl(8 / acosl(-1)) * (a + 0.044715L * a * a * a)), 32, 4)
+// clang-format on
 
 #define DEFINE(name, value, ulps, range)                                                                     \
     static real exact_##name(real a, real b, real c, bool is_f32) {                                          \
