@@ -30,6 +30,10 @@ td_tensor *td_arange(td_context *c, td_dtype dtype, double start, double stop, d
 // `count` evenly spaced values, the first `start` and the last `stop`.
 td_tensor *td_linspace(td_context *c, td_dtype dtype, double start, double stop, int64_t count);
 
+// The same two in out's dtype. `out` has the result's shape, and is returned.
+td_tensor *td_arange_into(td_context *c, td_tensor *out, double start, double stop, double step);
+td_tensor *td_linspace_into(td_context *c, td_tensor *out, double start, double stop, int64_t count);
+
 // Ones on the diagonal and zeros elsewhere.
 td_tensor *td_eye(td_context *c, td_dtype dtype, int64_t rows, int64_t columns);
 

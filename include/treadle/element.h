@@ -126,6 +126,7 @@ TD_BINARY(swiglu, gate, up); // silu(gate) * up
 // integer by truncation, stopping at the dtype's limits, and NaN becomes 0. An integer wraps around into a
 // narrower one. All but zero become true.
 td_tensor *td_cast(td_context *c, td_tensor *x, td_dtype dtype);
+td_tensor *td_cast_into(td_context *c, td_tensor *out, td_tensor *x); // to out's dtype
 
 // A contiguous copy. The into-form broadcasts x to out's shape, and converts it as td_cast does.
 td_tensor *td_copy(td_context *c, td_tensor *x);
@@ -149,6 +150,11 @@ td_tensor *td_element_into(td_context *c, const char *name, td_tensor *out, td_t
 // Fails as td_element does.
 bool td_element_can_run_in_place(td_context *c, const char *name, td_tensor *const *operands, int count,
                                  int onto);
+
+// For any op with an into-form, named as "softmax" is for td_softmax_into: whether `out` may be the very view
+// that its first operand is, at no cost in temporaries of that size. Where it may not, the result is still
+// right. False for any other name.
+bool td_can_run_in_place(const char *name);
 
 TD_API_END
 #endif

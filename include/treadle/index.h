@@ -2,9 +2,9 @@
 // have gradients. Indices are of any integer dtype, and negative ones count from the end. One out of range
 // is an error, found when the op runs; an op that writes by index has then changed nothing.
 //
-// An into-form writes to `out`, which has the result's dtype and shape, and returns it. td_index_add and the
-// scatters can run in place on x, and then touch only the indexed elements; the others cannot. Any overlap
-// gives what copies would give. f16 and bf16 are added in an f32 copy, and rounded once.
+// An into-form writes to `out`, which has the result's dtype and shape, and returns it. td_put, td_index_add
+// and the scatters can run in place on x, and then touch only the indexed elements; the others cannot. Any
+// overlap gives what copies would give. f16 and bf16 are added in an f32 copy, and rounded once.
 #ifndef TREADLE_INDEX_H
 #define TREADLE_INDEX_H
 
@@ -46,9 +46,6 @@ td_tensor *td_take(td_context *c, td_tensor *x, td_tensor *indices, int axis);
 td_tensor *td_put(td_context *c, td_tensor *x, int axis, td_tensor *indices, td_tensor *source);
 td_tensor *td_index_add(td_context *c, td_tensor *x, int axis, td_tensor *indices, td_tensor *source);
 
-// td_put in place: out[indices] = source. It touches no other element.
-td_tensor *td_put_into(td_context *c, td_tensor *out, int axis, td_tensor *indices, td_tensor *source);
-
 // Single elements along an axis: for axis 1, result[i, j] = x[i, indices[i, j]]. `indices` has x's rank and
 // is no larger on any other axis; the result has its shape.
 td_tensor *td_gather(td_context *c, td_tensor *x, td_tensor *indices, int axis);
@@ -63,6 +60,8 @@ td_tensor *td_concatenate_into(td_context *c, td_tensor *out, td_tensor *const *
 td_tensor *td_stack_into(td_context *c, td_tensor *out, td_tensor *const *parts, size_t count, int axis);
 td_tensor *td_pad_into(td_context *c, td_tensor *out, td_tensor *x, td_pad_options options);
 td_tensor *td_take_into(td_context *c, td_tensor *out, td_tensor *x, td_tensor *indices, int axis);
+td_tensor *td_put_into(td_context *c, td_tensor *out, td_tensor *x, int axis, td_tensor *indices,
+                       td_tensor *source);
 td_tensor *td_index_add_into(td_context *c, td_tensor *out, td_tensor *x, int axis, td_tensor *indices,
                              td_tensor *source);
 td_tensor *td_gather_into(td_context *c, td_tensor *out, td_tensor *x, td_tensor *indices, int axis);

@@ -58,7 +58,7 @@ typedef struct td_model_load_options {
 td_model *td_model_load(td_context *c, const char *folder, td_model_load_options options);
 
 typedef struct td_model_save_options {
-    bool overwrite; // replace the model that the folder holds. Its other files always stay
+    bool overwrite; // replace the model that the folder holds, shards included. Its other files always stay
 } td_model_save_options;
 
 // Writes the model as it is now, in f32, to a Hugging Face folder, which is made if need be. No file is

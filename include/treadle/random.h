@@ -55,12 +55,15 @@ td_tensor *td_from_random(td_context *c, td_generator *generator, td_dtype dtype
 td_tensor *td_dropout(td_context *c, td_generator *generator, td_tensor *x, double probability);
 
 // These fill `out` with what a draw of its shape would give, and return it. Its dtype must be the result's.
-// Dropout can run in place.
+// None can run in place: dropout may be given x as `out`, but makes a mask and a scaled copy all the same.
 td_tensor *td_normal_into(td_context *c, td_tensor *out, td_generator *generator, td_normal_options options);
 td_tensor *td_uniform_into(td_context *c, td_tensor *out, td_generator *generator,
                            td_uniform_options options);
 td_tensor *td_random_integers_into(td_context *c, td_tensor *out, td_generator *generator, int64_t low,
                                    int64_t high);
+td_tensor *td_permutation_into(td_context *c, td_tensor *out, td_generator *generator, int64_t count);
+td_tensor *td_sample_rows_into(td_context *c, td_tensor *out, td_generator *generator, td_tensor *x,
+                               int64_t count, bool with_replacement);
 td_tensor *td_dropout_into(td_context *c, td_tensor *out, td_generator *generator, td_tensor *x,
                            double probability);
 

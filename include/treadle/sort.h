@@ -1,5 +1,5 @@
 // Sorting along an axis, for any dtype and view. Equal elements keep their order, in both directions, and NaN
-// counts as the largest. Values have a gradient; positions are i64. td_sort can run in place.
+// counts as the largest. Values have a gradient; positions are i64. Only td_sort can run in place.
 #ifndef TREADLE_SORT_H
 #define TREADLE_SORT_H
 

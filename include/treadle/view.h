@@ -32,6 +32,11 @@ td_tensor *td_narrow(td_context *c, td_tensor *x, int axis, int64_t start, int64
 // Cuts an axis into `count` parts of these sizes, which add up to its own. The parts are NULL on failure.
 void td_split(td_context *c, td_tensor *x, int axis, const int64_t *sizes, td_tensor **parts, size_t count);
 
+// Copies those parts in order into `outs`, which have their shapes and x's dtype, and may overlap x.
+// It cannot run in place.
+void td_split_into(td_context *c, td_tensor *const *outs, td_tensor *x, int axis, const int64_t *sizes,
+                   size_t count);
+
 // Axis i of the result is x's axes.list[i]: td_permute(c, x, TD_AXES(2, 0, 1)).
 td_tensor *td_permute(td_context *c, td_tensor *x, td_axes axes);
 

@@ -93,6 +93,28 @@ static void remove_if_present(saving *s, const char *name) {
     td_free(path);
 }
 
+// The weight files that the folder's index lists. An index that cannot be understood lists none.
+static names earlier_shards(saving *s) {
+    names shards = {0};
+    failure reading = {0};
+    char *path = folder_holds(s, INDEX_FILE) ? path_join(s->f, s->folder, INDEX_FILE) : NULL;
+    if (!path) return shards;
+    json index = json_read(&reading, path), weight_map = json_field(index, "weight_map");
+    JSON_EACH_KEY(weight_map, tensor) {
+        const char *shard = json_text(json_field(weight_map, tensor));
+        bool skipped =
+            strchr(shard, '/') || !path_ends_with(shard, ".safetensors") || !strcmp(shard, WEIGHTS_FILE);
+        for (size_t i = 0; i < shards.count; i++)
+            skipped |= strcmp(shard, shards.items[i]) == 0;
+        char *name = skipped ? NULL : allocate_text(s->f, "%s", shard);
+        if (name && !LIST_PUSH(s->f, shards, name)) td_free(name);
+    }
+    if (reading.status == TD_ERROR_MEMORY) fail(s->f, reading.status, "%s", reading.message);
+    json_release(index);
+    td_free(path);
+    return shards;
+}
+
 void td_model_save(td_context *c, const td_model *model, const char *folder, td_model_save_options options) {
     if (!check_model(c, "model_save", model)) return;
     if (!folder) refuse(c, "model_save: folder is NULL");
@@ -108,6 +130,7 @@ void td_model_save(td_context *c, const td_model *model, const char *folder, td_
 
     // config.json comes last, since it is what makes the folder a model's.
     bool held_a_model = folder_holds(&s, CONFIG_FILE);
+    names shards = earlier_shards(&s);
     add_companions(&s, model);
     add_weights(c, &s, model);
     add_document(&s, CONFIG_FILE, settings_to_json(s.f, model));
@@ -115,6 +138,9 @@ void td_model_save(td_context *c, const td_model *model, const char *folder, td_
 
     // What is left of an earlier model would be read as part of this one.
     remove_if_present(&s, INDEX_FILE);
+    for (size_t i = 0; i < shards.count; i++)
+        remove_if_present(&s, shards.items[i]);
+    names_free(&shards);
     for (const char *const *name = companion_names; held_a_model && *name; name++)
         if (!companion_named(model, *name) && !is_made_anew(model, *name)) remove_if_present(&s, *name);
 }

@@ -97,7 +97,8 @@ td_tensor *pass_remember(td_context *c, td_tensor *x, const td_batch *batch) {
     if (!pass->cache) return x;
     if (pass->stores_used == pass->cache->store_count)
         return refuse(c, "forward: the model has more attention layers than its cache");
-    return td_put_into(c, pass->cache->stores[pass->stores_used++], 0, pass->cache_rows, x);
+    td_tensor *store = pass->cache->stores[pass->stores_used++];
+    return td_put_into(c, store, store, 0, pass->cache_rows, x);
 }
 
 // [tokens, 2]: the first key that each token sees, and one past the last.

@@ -65,26 +65,45 @@ td_tensor *td_from_function(td_context *c, td_dtype dtype, td_shape shape,
     return td_scope_return(c, scope, td_cast(c, x, dtype));
 }
 
-static td_tensor *ramp(td_context *c, const char *name, td_dtype dtype, int64_t count, ramp_options options) {
+static td_tensor *ramp(td_context *c, const char *name, td_tensor *out, td_dtype dtype, int64_t count,
+                       ramp_options options) {
     op ramp_op = {name, KERNEL_RAMP, sizeof options, .cheap = true};
     if (!check_shape(c, name, dtype, 1, &count)) return NULL;
-    return op_apply(c, &ramp_op, &options, NULL, 0, FRESH, dtype, 1, &count);
+    return op_apply(c, &ramp_op, &options, NULL, 0, out, dtype, 1, &count);
 }
 
-td_tensor *td_arange(td_context *c, td_dtype dtype, double start, double stop, double step) {
+static td_tensor *arange(td_context *c, td_tensor *out, td_dtype dtype, double start, double stop,
+                         double step) {
     double count = ceil((stop - start) / step);
     if (step == 0) return refuse(c, "arange: step is 0");
     if (!isfinite(start) || !isfinite(stop) || !isfinite(step))
         return refuse(c, "arange: start, stop or step is not finite");
     if (count > (double)MAX_TENSOR_BYTES) return refuse(c, "arange: more than 2^56 values");
-    return ramp(c, "arange", dtype, (int64_t)fmax(count, 0),
+    return ramp(c, "arange", out, dtype, (int64_t)fmax(count, 0),
                 (ramp_options){start, step, start + (count - 1) * step});
 }
 
-td_tensor *td_linspace(td_context *c, td_dtype dtype, double start, double stop, int64_t count) {
+td_tensor *td_arange(td_context *c, td_dtype dtype, double start, double stop, double step) {
+    return arange(c, FRESH, dtype, start, stop, step);
+}
+
+td_tensor *td_arange_into(td_context *c, td_tensor *out, double start, double stop, double step) {
+    return arange(c, out, td_dtype_of(out), start, stop, step);
+}
+
+static td_tensor *linspace(td_context *c, td_tensor *out, td_dtype dtype, double start, double stop,
+                           int64_t count) {
     ramp_options options = {start, 0, start};
     if (count > 1) options = (ramp_options){start, (stop - start) / (double)(count - 1), stop};
-    return ramp(c, "linspace", dtype, count, options);
+    return ramp(c, "linspace", out, dtype, count, options);
+}
+
+td_tensor *td_linspace(td_context *c, td_dtype dtype, double start, double stop, int64_t count) {
+    return linspace(c, FRESH, dtype, start, stop, count);
+}
+
+td_tensor *td_linspace_into(td_context *c, td_tensor *out, double start, double stop, int64_t count) {
+    return linspace(c, out, td_dtype_of(out), start, stop, count);
 }
 
 td_tensor *td_eye(td_context *c, td_dtype dtype, int64_t rows, int64_t columns) {
@@ -123,7 +142,8 @@ static td_tensor *window(td_context *c, const cosine_window *w, td_tensor *out, 
     if (size <= 1) return end_op_by_copy(c, w->name, scope, out, td_ones(c, options.dtype, TD_SHAPE(size)));
 
     double step = 2 * M_PI / (double)(size - options.symmetric);
-    td_tensor *cosine = ramp(c, w->name, TD_F64, size, (ramp_options){0, step, (double)(size - 1) * step});
+    td_tensor *cosine =
+        ramp(c, w->name, FRESH, TD_F64, size, (ramp_options){0, step, (double)(size - 1) * step});
     td_cos_into(c, cosine, cosine);
     td_tensor *factor = td_scalar(c, -w->a1);
     if (w->a2 != 0) factor = td_add(c, td_multiply(c, cosine, td_scalar(c, 2 * w->a2)), factor);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/numbers.h"
+#include "ops/shared.h"
 #include "treadle/element.h"
 
 #define ELEMENT_OP(name, gradient)                                                                           \
@@ -13,7 +15,7 @@ static void pass_gradient(td_context *c, gradient_call *call) {
     call_give(c, call, 0, call_gradient(call, 0));
 }
 
-static const op cast_op = ELEMENT_OP("cast", pass_gradient), copy_op = ELEMENT_OP("copy", pass_gradient);
+const op cast_op = ELEMENT_OP("cast", pass_gradient), copy_op = ELEMENT_OP("copy", pass_gradient);
 
 #define FUNCTION(name, ...) ELEMENT_OP(#name, element_gradient),
 #define HELPER FUNCTION
@@ -111,6 +113,11 @@ td_tensor *td_cast(td_context *c, td_tensor *x, td_dtype dtype) {
     return x->layout.dtype == dtype && !x->weak ? x : convert(c, &cast_op, FRESH, x, dtype, &x->layout);
 }
 
+td_tensor *td_cast_into(td_context *c, td_tensor *out, td_tensor *x) {
+    return check_tensor(c, "cast", "x", x) ? convert(c, &cast_op, out, x, td_dtype_of(out), &x->layout)
+                                           : NULL;
+}
+
 td_tensor *td_copy(td_context *c, td_tensor *x) {
     return check_tensor(c, "copy", "x", x) ? convert(c, &copy_op, FRESH, x, x->layout.dtype, &x->layout)
                                            : NULL;
@@ -175,4 +182,14 @@ bool td_element_can_run_in_place(td_context *c, const char *name, td_tensor *con
     return out->layout.dtype == call.dtype && has_shape(&out->layout, &call.shape) &&
            !out->storage->read_only && !layout_may_repeat(&out->layout) &&
            op_writes_directly(&element_ops[id], operands, count, out);
+}
+
+bool td_can_run_in_place(const char *name) {
+    static const op *const others[] = {&cast_op, &copy_op, &cumsum_op,    &softmax_op, &log_softmax_op,
+                                       &sort_op, &put_op,  &index_add_op, &scatter_op, &scatter_add_op};
+    function_id id = find_public(name);
+    if (id < FUNCTION_COUNT) return element_ops[id].in_place & 1;
+    for (size_t i = 0; name && i < LENGTH(others); i++)
+        if (strcmp(name, others[i]->name) == 0) return others[i]->in_place & 1;
+    return false;
 }

@@ -49,6 +49,15 @@ static void scatter_gradient(td_context *c, gradient_call *call) {
               o->adds ? taken : td_where(c, lasting_writes(c, o, &dy->layout, indices), taken, zero));
 }
 
+#define WRITE_OP(name)                                                                                       \
+    {                                                                                                        \
+        name, KERNEL_SCATTER, sizeof(index_options), scatter_gradient, OUTPUTS_ANY_STRIDES,                  \
+            .in_place = 1, .extends_input = true                                                             \
+    }
+
+const op put_op = WRITE_OP("put"), index_add_op = WRITE_OP("index_add");
+const op scatter_op = WRITE_OP("scatter"), scatter_add_op = WRITE_OP("scatter_add");
+
 // Settles the options' axis, and sets `shape` to that of what the indices select from x.
 static bool check_selection(td_context *c, index_options *o, const td_tensor *x, const td_tensor *indices,
                             td_shape *shape) {
@@ -133,10 +142,10 @@ static td_tensor *scatter(td_context *c, const index_options *kind, td_tensor *o
         update(c, &options, kind->name, out, x, indices, source);
         return end_op(c, scope, out, out);
     }
-    op o = {kind->name,          KERNEL_SCATTER, sizeof options,       scatter_gradient,
-            OUTPUTS_ANY_STRIDES, .in_place = 1,  .extends_input = true};
+    const op *o =
+        kind->slices ? (kind->adds ? &index_add_op : &put_op) : (kind->adds ? &scatter_add_op : &scatter_op);
     return end_op(c, scope, out,
-                  op_apply(c, &o, &options, TENSORS(x, indices, source), out, l->dtype, l->rank, l->sizes));
+                  op_apply(c, o, &options, TENSORS(x, indices, source), out, l->dtype, l->rank, l->sizes));
 }
 
 td_tensor *gather_for(td_context *c, const index_options *names_the_op, td_tensor *x, td_tensor *indices,
@@ -148,8 +157,9 @@ td_tensor *td_put(td_context *c, td_tensor *x, int axis, td_tensor *indices, td_
     return scatter(c, &PUT, FRESH, x, axis, indices, source);
 }
 
-td_tensor *td_put_into(td_context *c, td_tensor *out, int axis, td_tensor *indices, td_tensor *source) {
-    return check_tensor(c, "put", "out", out) ? scatter(c, &PUT, out, out, axis, indices, source) : NULL;
+td_tensor *td_put_into(td_context *c, td_tensor *out, td_tensor *x, int axis, td_tensor *indices,
+                       td_tensor *source) {
+    return scatter(c, &PUT, out, x, axis, indices, source);
 }
 
 td_tensor *td_take(td_context *c, td_tensor *x, td_tensor *indices, int axis) {

@@ -55,8 +55,8 @@ static td_tensor *draw(td_context *c, const char *name, td_tensor *out, td_gener
 }
 
 static bool check_float(td_context *c, const char *name, td_dtype dtype) {
-    return (dtype_is_valid(dtype) && dtype_is_float(dtype)) ||
-           refuse(c, "%s: %s is not a float dtype", name, td_dtype_name(dtype));
+    if (!dtype_is_valid(dtype)) return refuse(c, "%s: %d is not a dtype", name, (int)dtype);
+    return dtype_is_float(dtype) || refuse(c, "%s: %s is not a float dtype", name, td_dtype_name(dtype));
 }
 
 static td_tensor *normal(td_context *c, td_tensor *out, td_generator *generator, td_shape shape,
@@ -127,26 +127,40 @@ td_tensor *td_random_integers_into(td_context *c, td_tensor *out, td_generator *
     return integers(c, "random_integers", out, generator, td_shape_of(out), low, high);
 }
 
-static td_tensor *permutation(td_context *c, const char *name, td_generator *generator, int64_t count) {
-    return draw(c, name, FRESH, generator, TD_I64, TD_SHAPE(count), (random_options){RANDOM_PERMUTATION});
+static td_tensor *permutation(td_context *c, const char *name, td_tensor *out, td_generator *generator,
+                              int64_t count) {
+    return draw(c, name, out, generator, TD_I64, TD_SHAPE(count), (random_options){RANDOM_PERMUTATION});
 }
 
 td_tensor *td_permutation(td_context *c, td_generator *generator, int64_t count) {
-    return permutation(c, "permutation", generator, count);
+    return permutation(c, "permutation", FRESH, generator, count);
 }
 
-td_tensor *td_sample_rows(td_context *c, td_generator *generator, td_tensor *x, int64_t count,
-                          bool with_replacement) {
+td_tensor *td_permutation_into(td_context *c, td_tensor *out, td_generator *generator, int64_t count) {
+    return permutation(c, "permutation", out, generator, count);
+}
+
+td_tensor *td_sample_rows_into(td_context *c, td_tensor *out, td_generator *generator, td_tensor *x,
+                               int64_t count, bool with_replacement) {
     const char *name = "sample_rows";
     if (!check_tensor(c, name, "x", x)) return NULL;
     int64_t rows = td_size(x, 0);
     bool repeats = with_replacement && rows > 0;
     if (x->layout.rank == 0 || count < 0 || (count > rows && !repeats))
         return refuse(c, "%s: cannot draw %" PRId64 " rows from %s", name, count, SHAPE_TEXT(x));
+    td_shape shape = td_shape_of(x);
+    shape.sizes[0] = count;
+    if (out != FRESH && !op_check_out(c, name, &x, 1, out, x->layout.dtype, shape.rank, shape.sizes))
+        return NULL;
     td_scope scope = td_scope_begin(c);
     td_tensor *chosen = repeats ? integers(c, name, FRESH, generator, TD_SHAPE(count), 0, rows)
-                                : part_of(c, permutation(c, name, generator, rows), 0, 0, count);
-    return end_op(c, scope, FRESH, td_take(c, x, chosen, 0));
+                                : part_of(c, permutation(c, name, FRESH, generator, rows), 0, 0, count);
+    return end_op(c, scope, out, td_take_into(c, out, x, chosen, 0));
+}
+
+td_tensor *td_sample_rows(td_context *c, td_generator *generator, td_tensor *x, int64_t count,
+                          bool with_replacement) {
+    return td_sample_rows_into(c, FRESH, generator, x, count, with_replacement);
 }
 
 typedef struct random_function {

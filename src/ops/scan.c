@@ -29,9 +29,9 @@ static void log_softmax_gradient(td_context *c, gradient_call *call) {
 #define LINE_OP(name, kernel, gradient)                                                                      \
     { name, kernel, sizeof(line_options), gradient, OUTPUTS_ANY_STRIDES, .in_place = 1 }
 
-static const op cumsum_op = LINE_OP("cumsum", KERNEL_CUMSUM, cumsum_gradient);
-static const op softmax_op = LINE_OP("softmax", KERNEL_SOFTMAX, softmax_gradient);
-static const op log_softmax_op = LINE_OP("log_softmax", KERNEL_SOFTMAX, log_softmax_gradient);
+const op cumsum_op = LINE_OP("cumsum", KERNEL_CUMSUM, cumsum_gradient);
+const op softmax_op = LINE_OP("softmax", KERNEL_SOFTMAX, softmax_gradient);
+const op log_softmax_op = LINE_OP("log_softmax", KERNEL_SOFTMAX, log_softmax_gradient);
 
 static td_tensor *along(td_context *c, const op *o, td_tensor *out, td_tensor *x, int axis) {
     if (!check_line_axis(c, o->name, &axis, x)) return NULL;

@@ -3,6 +3,10 @@
 
 #include "graph/op.h"
 
+// The descriptors that td_can_run_in_place consults, beside those of the element functions.
+extern const op cast_op, copy_op, cumsum_op, softmax_op, log_softmax_op, sort_op;
+extern const op put_op, index_add_op, scatter_op, scatter_add_op;
+
 // Sets bit i of `mask` for each axis i in `axes`, which names only axes among `rank`, and none twice.
 bool check_axes(td_context *c, const char *name, td_axes *axes, int rank, unsigned *mask);
 

@@ -1,9 +1,11 @@
 // Views of part of a tensor: slices, narrowing and splitting.
 #include <inttypes.h>
+#include <limits.h>
 
 #include "base/numbers.h"
 #include "ops/shared.h"
 #include "treadle/create.h"
+#include "treadle/element.h"
 #include "treadle/view.h"
 
 // A selector for each axis, with its start inside the axis and its stop turned into a count.
@@ -99,7 +101,7 @@ static void split_gradient(td_context *c, gradient_call *call) {
     call_give(c, call, 0, dx);
 }
 
-static bool check_split(td_context *c, td_tensor *x, int *axis, const int64_t *sizes, td_tensor **parts,
+static bool check_split(td_context *c, td_tensor *x, int *axis, const int64_t *sizes, td_tensor *const *parts,
                         size_t count) {
     if (!check_tensor(c, "split", "x", x) || !check_axis(c, "split", axis, x->layout.rank)) return false;
     if (!sizes || !parts) return refuse(c, "split: %s is NULL", sizes ? "parts" : "sizes");
@@ -120,6 +122,24 @@ void td_split(td_context *c, td_tensor *x, int axis, const int64_t *sizes, td_te
             parts[i] = part_of(c, x, axis, start, sizes[i]);
         if (tape_record(c, "split", split_gradient, &axis, sizeof axis, &x, 1, parts, (int)count)) return;
     }
-    for (size_t i = 0; parts && i < count; i++)
+    for (size_t i = 0; parts && count <= INT_MAX && i < count; i++)
         parts[i] = NULL;
+}
+
+void td_split_into(td_context *c, td_tensor *const *outs, td_tensor *x, int axis, const int64_t *sizes,
+                   size_t count) {
+    if (!check_split(c, x, &axis, sizes, outs, count)) return;
+    td_shape shape = td_shape_of(x);
+    bool overwrites_x = false;
+    for (size_t i = 0; i < count; i++) {
+        shape.sizes[axis] = sizes[i];
+        if (!op_check_out(c, "split", &x, 1, outs[i], x->layout.dtype, shape.rank, shape.sizes)) return;
+        overwrites_x |= tensors_may_overlap(outs[i], x);
+    }
+    td_scope scope = td_scope_begin(c);
+    if (overwrites_x) x = td_copy(c, x);
+    int64_t start = 0;
+    for (size_t i = 0; i < count; start += sizes[i++])
+        op_copy(c, outs[i], part_of(c, x, axis, start, sizes[i]));
+    td_scope_end(c, scope);
 }

@@ -30,14 +30,14 @@ static td_ranked rank(td_context *c, const char *name, td_tensor *x, td_shape sh
                                                            : (td_ranked){0};
 }
 
+// Values alone, where no gradient is wanted.
+const op sort_op = {"sort", KERNEL_SORT, sizeof(line_options), NULL, OUTPUTS_ANY_STRIDES, .in_place = 1};
+
 td_tensor *td_sort_into(td_context *c, td_tensor *out, td_tensor *x, int axis, td_order order) {
-    static const op values_op = {"sort", KERNEL_SORT,         sizeof(line_options),
-                                 NULL,   OUTPUTS_ANY_STRIDES, .in_place = 1};
     if (!check_order(c, "sort", x, &axis, order)) return NULL;
     line_options options = {axis, .descending = order == TD_DESCENDING};
     if (out != FRESH || !tape_wants(c, &x, 1))
-        return op_apply(c, &values_op, &options, &x, 1, out, x->layout.dtype, x->layout.rank,
-                        x->layout.sizes);
+        return op_apply(c, &sort_op, &options, &x, 1, out, x->layout.dtype, x->layout.rank, x->layout.sizes);
     td_scope scope = td_scope_begin(c);
     return end_op(c, scope, FRESH, rank(c, "sort", x, td_shape_of(x), options, true, false).values);
 }

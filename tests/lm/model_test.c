@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "disk.h"
 #include "models.h"
 
 static void published_shapes_have_their_published_counts(void **state) {
@@ -165,6 +165,24 @@ static void a_saved_model_loads_with_the_same_logits(void **state) {
     assert_int_equal(remove_folder(folder), 5);
 }
 
+static void overwriting_removes_the_listed_shards_and_nothing_else(void **state) {
+    td_context *c = *state;
+    td_model *model = small_model(c, TD_GPT, 8, 1);
+    td_model_save(c, model, "folder", (td_model_save_options){0});
+    put_text_file("folder/model.safetensors.index.json",
+                  "{\"weight_map\": {\"a\": \"1.safetensors\", \"b\": \"1.safetensors\", \"c\": \"notes\","
+                  "\"d\": \"../outside.safetensors\", \"e\": \"model.safetensors\"}}");
+    const char *paths[] = {"folder/1.safetensors", "folder/2.safetensors", "folder/notes",
+                           "outside.safetensors"};
+    for (int i = 0; i < 4; i++)
+        put_text_file(paths[i], "earlier");
+    td_model_save(c, model, "folder", (td_model_save_options){.overwrite = true});
+    for (int i = 0; i < 4; i++)
+        assert_string_equal(content_of(paths[i], NULL), i == 0 ? "(missing)" : "earlier");
+    assert_folder_holds(c, "folder", model, false);
+    td_model_destroy(c, model);
+}
+
 static int fail_in_turn(void *countdown) {
     return --*(int *)countdown == 0 ? ENOSPC : 0;
 }
@@ -224,6 +242,7 @@ int main(void) {
         CONTEXT_TEST(the_loss_is_the_weighted_cross_entropy_of_the_logits),
         CONTEXT_TEST(a_captured_step_gives_the_gradients_of_an_immediate_one),
         CONTEXT_TEST(a_saved_model_loads_with_the_same_logits),
+        DISK_TEST(overwriting_removes_the_listed_shards_and_nothing_else),
         CONTEXT_TEST(a_failed_save_leaves_a_whole_model),
         cmocka_unit_test(failed_allocations_leak_nothing),
     };

@@ -75,7 +75,7 @@ static void the_tail_of_a_tensor_past_2_to_the_31_is_reached(void **state) {
     assert_non_null(memory);
     td_tensor *x = td_wrap(c, TD_U8, TD_SHAPE(size), memory, (td_wrap_options){0});
     td_set(c, x, TD_INDEX(-1), 7);
-    td_put_into(c, x, 0, LISTED(c, TD_I64, (double)size - 2), td_integer(c, 5));
+    td_put_into(c, x, x, 0, LISTED(c, TD_I64, (double)size - 2), td_integer(c, 5));
     assert_int_equal(memory[size - 1] * 10 + memory[size - 2], 75);
     assert_holds(c, td_take(c, x, LISTED(c, TD_I32, -1, -2), 0), 7, 5);
     assert_holds(c, td_sum(c, td_slice(c, x, TD_STEP(TD_END, TD_END, -(1 << 30))), (td_reduce_options){0}),

@@ -52,7 +52,7 @@ static void work(td_context *c, void *user) {
     td_tensor *later = td_materialize(c, td_expand(c, x, TD_SHAPE(50, 4, 6)),
                                       (td_materialize_options){TD_COPY_AT_FIRST_USE});
     td_free(td_to_text(c, later, (td_print_options){0}));
-    td_put_into(c, x, 0, LISTED(c, TD_U8, 1), td_slice(c, x, TD_AT(0)));
+    td_put_into(c, x, x, 0, LISTED(c, TD_U8, 1), td_slice(c, x, TD_AT(0)));
     td_set(c, x, TD_INDEX(0, 0), td_get(c, later, TD_INDEX(1, 1, 1)));
     td_backward(c, through_everything(c, g, td_track(c, x)), NULL);
     td_generator_destroy(c, g);

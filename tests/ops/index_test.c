@@ -48,7 +48,7 @@ static void check_indexing(td_context *c, bool slices, td_tensor *x, int axis, t
                  taken, 0);
     td_tensor *out = any_view_of(c, x);
     assert_close(c,
-                 slices ? td_put_into(c, out, axis, indices, source)
+                 slices ? td_put_into(c, out, out, axis, indices, source)
                         : td_scatter_into(c, out, out, axis, indices, source),
                  put, 0);
     assert_close(c,
@@ -89,15 +89,15 @@ static void sources_broadcast_and_may_overlap(void **state) {
     td_tensor *x = counting(c, TD_SHAPE(3, 2)), *ids = LISTED(c, TD_I32, 1, 2);
     assert_holds(c, td_index_add(c, x, 0, ids, LISTED(c, TD_F32, 10, 20)), 0, 1, 12, 23, 14, 25);
     assert_holds(c, td_put(c, x, 0, ids, td_scalar(c, -1)), 0, 1, -1, -1, -1, -1);
-    assert_holds(c, td_put_into(c, x, 0, ids, td_narrow(c, x, 0, 0, 2)), 0, 1, 0, 1, 2, 3);
+    assert_holds(c, td_put_into(c, x, x, 0, ids, td_narrow(c, x, 0, 0, 2)), 0, 1, 0, 1, 2, 3);
     td_tensor *own = LISTED(c, TD_I64, 1, 2, 0);
-    assert_holds(c, td_put_into(c, own, 0, own, LISTED(c, TD_I64, 7, 8, 9)), 9, 7, 8);
+    assert_holds(c, td_put_into(c, own, own, 0, own, LISTED(c, TD_I64, 7, 8, 9)), 9, 7, 8);
 }
 
 static void an_index_out_of_range_changes_nothing(void **state) {
     td_context *c = *state;
     td_tensor *x = counting(c, TD_SHAPE(3));
-    td_put_into(c, x, 0, LISTED(c, TD_I32, 0, 3), td_scalar(c, 9));
+    td_put_into(c, x, x, 0, LISTED(c, TD_I32, 0, 3), td_scalar(c, 9));
     assert_refused(c, "put: index 3 is outside axis 0, of size 3");
     assert_holds(c, x, 0, 1, 2);
     td_take(c, x, LISTED(c, TD_I64, -4), 0);
@@ -137,7 +137,7 @@ static void a_plan_updates_a_cache_by_fresh_indices(void **state) {
     td_tensor *cache = td_zeros(c, TD_F32, TD_SHAPE(4, 2)), *slot = LISTED(c, TD_I32, 1),
               *row = LISTED(c, TD_F32, 1, 2);
     td_capture_begin(c);
-    td_put_into(c, cache, 0, slot, td_add(c, row, row));
+    td_put_into(c, cache, cache, 0, slot, td_add(c, row, row));
     td_plan *plan = td_capture_end(c, (td_plan_options){0});
     td_replay(c, plan);
     td_set(c, slot, TD_INDEX(0), 3);
