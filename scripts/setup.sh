@@ -80,3 +80,11 @@ build() {
     cmake -S "$root" -B "$folder" --log-level=WARNING "$@" >&2
     cmake --build "$folder" --parallel "$(nproc)" >&2
 }
+
+# Builds build/ with the Python package, which either environment can then import.
+build_with_python() {
+    need_packages python3-dev
+    need_tools
+    build "$root/build" -DTREADLE_PYTHON=ON -DPython_EXECUTABLE="$tools/bin/python" "$@"
+    export PYTHONPATH=$root/build/python
+}

@@ -1,0 +1,59 @@
+// A context for each Python thread, and DLPack's capsules.
+#include <Python.h>
+
+#include "glue.h"
+
+#include <pthread.h>
+
+static pthread_key_t context_key;
+
+static void destroy_context(void *c) {
+    td_context_destroy(c);
+}
+
+__attribute__((constructor)) static void create_context_key(void) {
+    pthread_key_create(&context_key, destroy_context);
+}
+
+td_context *thread_context(void) {
+    if (!pthread_getspecific(context_key)) replace_context(0);
+    return pthread_getspecific(context_key);
+}
+
+void replace_context(int threads) {
+    td_context *old = pthread_getspecific(context_key);
+    td_context *c = td_context_create((td_context_options){.threads = threads});
+    if (old && td_error(c)) {
+        td_fail(old, td_error(c), "%s", td_error_message(c));
+        td_context_destroy(c);
+        return;
+    }
+    if (old) td_set_tracking(c, td_set_tracking(old, true));
+    pthread_setspecific(context_key, c);
+    td_context_destroy(old);
+}
+
+// A borrower renames the capsule when it takes the loan over.
+static const char fresh[] = "dltensor_versioned", used[] = "used_dltensor_versioned";
+
+static void end_untaken_loan(PyObject *capsule) {
+    if (!PyCapsule_IsValid(capsule, fresh)) return;
+    td_dlpack *lent = PyCapsule_GetPointer(capsule, fresh);
+    lent->deleter(lent);
+}
+
+void *pack_capsule(td_dlpack *lent) {
+    PyObject *capsule = PyCapsule_New(lent, fresh, end_untaken_loan);
+    if (!capsule) lent->deleter(lent);
+    return capsule;
+}
+
+td_dlpack *unpack_capsule(void *capsule) {
+    if (!PyCapsule_IsValid(capsule, fresh)) {
+        PyErr_SetString(PyExc_BufferError, "from_dlpack: the lender did not give an unused DLPack 1 capsule");
+        return NULL;
+    }
+    td_dlpack *lent = PyCapsule_GetPointer(capsule, fresh);
+    PyCapsule_SetName(capsule, used);
+    return lent;
+}

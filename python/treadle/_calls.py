@@ -1,0 +1,164 @@
+"""What every call into the library needs: errors, scopes, callbacks, and arguments as C takes them."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+from ._library import ffi, lib
+
+Pointer = Any
+Path = str | os.PathLike[str]
+Sizes = int | Sequence[int]
+Precision = Literal["f32", "mixed", "bf16"]
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_RANK: int = lib.TD_MAX_RANK
+
+EXCEPTIONS: dict[int, type[Exception]] = {
+    lib.TD_ERROR_ARGUMENT: ValueError,
+    lib.TD_ERROR_MEMORY: MemoryError,
+    lib.TD_ERROR_FILE: OSError,
+    lib.TD_ERROR_FORMAT: ValueError,
+    lib.TD_ERROR_UNSUPPORTED: NotImplementedError,
+    lib.TD_ERROR_NUMERIC: FloatingPointError,
+}
+
+
+def forms(op: str) -> tuple[Callable[..., Pointer], Callable[..., Pointer]]:
+    """An op and its into-form."""
+    return getattr(lib, f"td_{op}"), getattr(lib, f"td_{op}_into")
+
+
+def named(name: str, function: F) -> F:
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def take_error() -> Exception:
+    """Clears the context's error, and returns it as an exception."""
+    error = EXCEPTIONS.get(lib.td_error(), RuntimeError)(from_text(lib.td_error_message()))
+    lib.td_clear_error()
+    return error
+
+
+def checked(result: T) -> T:
+    if lib.td_error():
+        raise take_error()
+    return result
+
+
+def owned(pointer: Pointer, destroy: Callable[[Pointer], None]) -> Pointer:
+    """A call's result, which is destroyed when Python drops it."""
+    return checked(ffi.gc(pointer, destroy) if pointer else pointer)
+
+
+@contextmanager
+def scope() -> Iterator[None]:
+    """For calls that leave tensors in the current scope, which are released at its end."""
+    mark = lib.td_scope_begin()
+    try:
+        yield
+    finally:
+        lib.td_scope_end([mark])
+
+
+class Callbacks(threading.local):
+    depth = 0
+
+
+callbacks = Callbacks()
+
+
+@contextmanager
+def callback(signature: str, function: Callable[..., object]) -> Iterator[Pointer]:
+    """A C callback that stops its caller if `function` returns False or raises, as it does on Ctrl-C.
+
+    An exception cannot pass through C, so it is raised when the block ends.
+    """
+    raised: list[BaseException] = []
+    callbacks.depth += 1
+    try:
+        yield ffi.callback(
+            signature,
+            lambda *arguments: not raised and function(*arguments) is not False,
+            error=False,
+            onerror=lambda _type, error, _traceback: raised.append(error),
+        )
+    finally:
+        callbacks.depth -= 1
+        if raised:
+            raise raised.pop()
+
+
+def set_threads(count: int) -> None:
+    """Sets how many threads work on the calling thread's ops. 0 is the default: one for each core."""
+    if callbacks.depth:
+        raise RuntimeError("set_threads: not allowed inside a callback")
+    checked(lib.replace_context(count))
+
+
+def threads() -> int:
+    return int(lib.td_context_threads())
+
+
+def isa() -> str:
+    """The instruction set in use, such as "avx2"."""
+    return from_text(lib.td_context_isa())
+
+
+def from_text(text: Pointer) -> str:
+    return os.fsdecode(ffi.string(text))
+
+
+def from_struct(record: type[T], struct: Pointer) -> T:
+    """A named tuple of the struct's members of those names."""
+    return record(*(getattr(struct, name) for name in record.__annotations__))
+
+
+def as_text(text: Path) -> Pointer:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise ValueError(f"{text!r} holds a NUL character")
+    return ffi.new("char[]", encoded)
+
+
+def as_sizes(sizes: Sizes | None) -> tuple[int, tuple[int, ...]]:
+    """A td_shape or td_axes. With too many, the count alone is enough for the library to refuse it."""
+    if sizes is None:
+        return 0, ()
+    if hasattr(sizes, "__len__"):
+        return len(sizes), tuple(sizes)[:MAX_RANK]  # type: ignore[arg-type]
+    return 1, (sizes,)
+
+
+def as_axes(axes: Sizes | None) -> tuple[int, tuple[int, ...]]:
+    """A td_axes where none means all. NumPy takes () to mean none and PyTorch all, so that is refused."""
+    listed = as_sizes(axes)
+    if axes is not None and not listed[0]:
+        raise ValueError("no axes were given; None stands for all of them")
+    return listed
+
+
+@cache
+def as_constant(enumeration: str, name: str) -> int:
+    """The member of a C enumeration whose last word is `name`: "edge" is TD_PAD_EDGE."""
+    members: dict[str, int] = ffi.typeof(enumeration).relements
+    values = {member.rpartition("_")[2].lower(): value for member, value in members.items()}
+    if name not in values:
+        raise ValueError(f"{name!r} is not one of {', '.join(sorted(values))}")
+    return values[name]
+
+
+def as_precision(name: Precision) -> int:
+    return as_constant("td_precision", name)
+
+
+def nonzero(name: str, value: float | None) -> float:
+    """For an option whose default C writes as 0, and Python as None. A real 0 would get that default."""
+    if value == 0:
+        raise ValueError(f"{name} cannot be 0")
+    return value or 0

@@ -1,0 +1,231 @@
+"""Language models: model.h, train.h, generate.h and evaluate.h. An option left at 0 has its default."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from ._calls import (
+    Path,
+    Pointer,
+    Precision,
+    as_constant,
+    as_precision,
+    as_text,
+    callback,
+    checked,
+    from_struct,
+    nonzero,
+    owned,
+)
+from ._library import ffi, lib
+from ._tensor import Operand, Tensor, adopt, from_map, handle
+
+
+class Step(NamedTuple):
+    number: int  # from 1
+    loss: float
+    smoothed_loss: float  # a moving mean of about the last 20 steps
+    rate: float
+    gradient_norm: float  # before clipping
+
+
+class Generation(NamedTuple):
+    text: str  # empty if the model has no tokenizer
+    ids: list[int]
+    finish: str  # "length", "end", "stop" or "callback"
+
+
+class Evaluation(NamedTuple):
+    tokens: int
+    loss: float  # in nats
+    bits_per_byte: float
+
+
+class Model:
+    """A GPT-2, Llama or DeepSeek decoder. A new one has random weights, and reads bytes by default."""
+
+    def __init__(
+        self,
+        family: Literal["llama", "gpt", "deepseek"] = "llama",
+        size: Literal["tiny", "small", "base"] = "tiny",
+        *,
+        layers: int = 0,
+        context: int = 0,
+        vocabulary: int = 0,
+        untied: bool = False,
+        seed: int = 0,
+        **block: float,
+    ) -> None:
+        """`block` takes the members of td_block_options, such as `width`, `heads` and `kv_heads`."""
+        config = {
+            "size": as_constant("td_model_size", size),
+            "layers": layers,
+            "context": context,
+            "vocabulary": vocabulary,
+            "untied": untied,
+            "block": {"family": as_constant("td_family", family), **block},
+        }
+        self._handle = owned(lib.td_model_create([config], [{"seed": seed}]), lib.td_model_destroy)
+
+    @classmethod
+    def load(cls, folder: Path, *, trainable: bool = False) -> Model:
+        """Reads a Hugging Face folder. Unless `trainable`, it is read-only, and threads may share it."""
+        model = cls.__new__(cls)
+        loaded = lib.td_model_load(as_text(folder), [{"trainable": trainable}])
+        model._handle = owned(loaded, lib.td_model_destroy)
+        return model
+
+    def save(self, folder: Path, *, overwrite: bool = False) -> None:
+        checked(lib.td_model_save(self._handle, as_text(folder), [{"overwrite": overwrite}]))
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        return from_map(lib.td_model_parameters(self._handle))
+
+    def logits(self, ids: Operand) -> Tensor:
+        """ids [tokens] or [sequences, tokens] -> the scores of each next token, [..., vocabulary]."""
+        return adopt(lib.td_model_logits(self._handle, handle(ids), ffi.NULL))
+
+    def loss(self, ids: Operand, targets: Operand) -> Tensor:
+        """The mean cross-entropy of `targets`, which holds each token's successor."""
+        return adopt(lib.td_model_loss(self._handle, handle(ids), handle(targets), ffi.NULL, [{}]))
+
+    def tokenize(self, text: str) -> list[int]:
+        encoded, count = text.encode(), ffi.new("size_t *")
+        ids = owned(lib.td_tokenize(self._tokenizer, encoded, len(encoded), count, [{}]), lib.td_free)
+        return list(ffi.unpack(ids, count[0]))
+
+    def detokenize(self, ids: Sequence[int]) -> str:
+        length = ffi.new("size_t *")
+        text = owned(lib.td_detokenize(self._tokenizer, list(ids), len(ids), length), lib.td_free)
+        return _decode(text, length[0])
+
+    def train(
+        self,
+        text: str | None = None,
+        *,
+        files: Sequence[Path] | None = None,
+        ids: Sequence[int] | None = None,
+        steps: int = 0,
+        epochs: float = 0,
+        batch: int = 0,
+        context: int = 0,
+        accumulate: int = 0,
+        optimizer: Literal["adamw", "sgd", "muon"] = "adamw",
+        rate: float | None = None,
+        schedule: Literal["linear", "cosine", "constant"] = "linear",
+        warmup: int = 0,
+        weight_decay: float = 0,
+        clip: float = 0,
+        dropout: float = 0,
+        precision: Precision = "f32",
+        seed: int = 0,
+        on_step: Callable[[Step], object] = lambda step: True,
+    ) -> Step:
+        """Trains on a text, on files and folders, or on ids, by default for an epoch. Returns the last step.
+
+        `on_step` may return False to stop. After an exception the model is as the last whole step left it.
+        """
+        trainer = {
+            "batch": batch,
+            "context": context,
+            "accumulate": accumulate,
+            "optimizer": {
+                "kind": as_constant("td_optimizer_kind", optimizer),
+                "weight_decay": weight_decay,
+                "clip": clip,
+            },
+            "precision": as_precision(precision),
+            "dropout": dropout,
+            "seed": seed,
+        }
+        rates = {
+            "kind": as_constant("td_schedule_kind", schedule),
+            "rate": nonzero("rate", rate),
+            "warmup": warmup,
+        }
+        options = {"trainer": trainer, "schedule": rates, "steps": steps, "epochs": epochs}
+        dataset = owned(self._read(text, files, ids), lib.td_dataset_destroy)
+        with callback("bool(td_step *, void *)", lambda step, _: on_step(from_struct(Step, step))) as report:
+            last = checked(lib.td_train(self._handle, dataset, [options | {"on_step": report}]))
+        return from_struct(Step, last)
+
+    def generate(
+        self,
+        prompt: str | Sequence[int] = "",
+        *,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repeat_penalty: float | None = None,
+        seed: int = 0,
+        stops: str | Sequence[str] = (),
+        ignore_end: bool = False,
+        on_token: Callable[[int, str], object] = lambda token, text: True,
+    ) -> Generation:
+        """Continues a text or ids. Sampling options left out are the model's own; temperature 0 is greedy.
+
+        `on_token` gets each id with the text that has become certain, and may return False to stop.
+        """
+        sampling = lib.td_model_sampling(self._handle)
+        chosen = {
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "repeat_penalty": repeat_penalty,
+            "seed": seed,
+        }
+        if temperature is not None:
+            chosen |= {"temperature": temperature, "greedy": temperature == 0}
+        for name, value in chosen.items():
+            if value is not None:
+                setattr(sampling, name, value)
+        texts = [as_text(stop) for stop in ([stops] if isinstance(stops, str) else stops)]
+        options = {
+            "sampling": sampling,
+            "max_tokens": nonzero("max_tokens", max_tokens),
+            "stops": ffi.new("char *[]", texts),
+            "stop_count": len(texts),
+            "ignore_end": ignore_end,
+        }
+
+        def report(token: int, text: Pointer, length: int, _: Pointer) -> object:
+            return on_token(token, _decode(text, length))
+
+        with callback("bool(int32_t, char *, size_t, void *)", report) as pointer:
+            options["on_token"] = pointer
+            if isinstance(prompt, str):
+                result = lib.td_generate(self._handle, as_text(prompt), [options])
+            else:
+                result = lib.td_generate_from_ids(self._handle, list(prompt), len(prompt), [options])
+            made = owned(ffi.new("td_generation *", result), lib.td_generation_free)
+        finish = ffi.typeof("td_finish").elements[made.finish].removeprefix("TD_FINISH_").lower()
+        return Generation(_decode(made.text, made.length), [made.ids[i] for i in range(made.count)], finish)
+
+    def evaluate(self, ids: Operand, *, context: int = 0, precision: Precision = "f32") -> Evaluation:
+        """The mean loss over every token but the first."""
+        options = {"context": context, "precision": as_precision(precision)}
+        return from_struct(Evaluation, checked(lib.td_evaluate(self._handle, handle(ids), [options])))
+
+    @property
+    def _tokenizer(self) -> Pointer:
+        return checked(lib.td_model_tokenizer(self._handle))
+
+    def _read(self, text: str | None, files: Sequence[Path] | None, ids: Sequence[int] | None) -> Pointer:
+        match text, files, ids:
+            case str(text), None, None:
+                encoded = text.encode()
+                return lib.td_dataset_from_text(self._tokenizer, encoded, len(encoded))
+            case None, [*paths], None:
+                texts = [as_text(path) for path in paths]
+                return lib.td_dataset_from_files(self._tokenizer, texts, len(texts), [{}])
+            case None, None, _ if ids is not None:
+                return lib.td_dataset_from_ids(list(ids), len(ids))
+        raise TypeError("train takes one of: a text, a list of files, or ids")
+
+
+def _decode(text: Pointer, length: int) -> str:
+    return str(ffi.unpack(text, length).decode()) if length else ""
