@@ -12,8 +12,11 @@ class Treadle:
     def __init__(self, path):
         self.path = str(path)
 
-    def __call__(self, *arguments, status=0, **options):
-        """Runs the command, checks its exit status (None: any) and returns the finished process."""
+    def __call__(self, *arguments, status=0, under=(), **options):
+        """Runs the command, checks its exit status (None: any) and returns the finished process.
+
+        `under` is another command to start it with.
+        """
         options = {
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
@@ -23,7 +26,7 @@ class Treadle:
         }
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        result = subprocess.run([self.path, *map(str, arguments)], check=False, **options)
+        result = subprocess.run([*under, self.path, *map(str, arguments)], check=False, **options)
         assert status is None or result.returncode == status, result.stderr
         return result
 

@@ -56,7 +56,8 @@ def test_a_huge_file_is_listed_from_its_header_alone(treadle, tmp_path):
             file, {"descr": "|u1", "fortran_order": False, "shape": (2**36,)}
         )
         file.truncate(file.tell() + 2**36)
-    assert "68.7 GB" in treadle("inspect", tmp_path / "huge.npy", timeout=10).stdout
+    two_cpu_seconds = ["prlimit", "--cpu=2"]  # too few to read it all
+    assert "68.7 GB" in treadle("inspect", tmp_path / "huge.npy", under=two_cpu_seconds).stdout
 
 
 @pytest.fixture
@@ -126,4 +127,4 @@ def test_what_is_no_tensor_file_is_named_with_its_cause(treadle, tmp_path, conte
 
 def test_a_pipe_is_refused_without_waiting(treadle, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    assert "a pipe" in treadle.error("inspect", tmp_path / "pipe", timeout=10)
+    assert "a pipe" in treadle.error("inspect", tmp_path / "pipe")

@@ -217,27 +217,13 @@ def test_tuning_starts_from_the_model_and_leaves_it_alone(treadle, text, out, tm
 
 def test_a_run_by_the_clock_keeps_what_is_fixed_and_ends_with_its_rate_decayed(treadle, tmp_path, out):
     text = write_prose(tmp_path / "text.txt", 200_000)
-    *steps, summary = treadle.lines(
-        "train",
-        text,
-        "--out",
-        out,
-        "--minutes",
-        0.02,
-        "--dim",
-        16,
-        "--layers",
-        1,
-        "--context",
-        8,
-        "--batch",
-        2,
-    )
+    fixed = ["--dim", 16, "--layers", 1, "--context", 8, "--batch", 2, "--warmup", 0, "--val", "none"]
+    *steps, summary = treadle.lines("train", text, "--out", out, "--minutes", 0.02, *fixed)
     settings = summary["settings"]
     assert (settings["dim"], settings["layers"], settings["context"], settings["batch"]) == (16, 1, 8, 2)
     assert (settings["optimizer"], settings["precision"]) == ("muon", "mixed")
     assert steps[-1]["step"] == summary["steps"] == settings["steps"]
-    assert steps[-1]["lr"] <= settings["lr"] / (0.6 * summary["steps"] - 1)
+    assert steps[-1]["lr"] * (0.6 * summary["steps"] - 1) <= settings["lr"]
 
 
 def test_little_data_ends_a_run_by_the_clock_early(treadle, tmp_path, out):

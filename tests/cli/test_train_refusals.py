@@ -1,6 +1,7 @@
 """Bad input to `treadle train` gets one line before any work, and nothing is lost."""
 
 import resource
+import subprocess
 
 import pytest
 
@@ -64,6 +65,36 @@ def test_wrong_usage(treadle, folder, options, words):
 def test_a_run_too_large_for_memory(treadle, folder, options):
     assert "memory" in treadle.error("train", "text.txt", "--out", "out", *options)
     assert not (folder / "out").exists()
+
+
+def refusal_with_own_mounts(treadle, setup, *arguments):
+    """The refusal of a command that runs after a shell script, whose mounts no other process sees."""
+    shell = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    if subprocess.run([*shell, "mount -t tmpfs none ."], capture_output=True).returncode != 0:
+        pytest.skip("this system allows no private mounts")
+    return treadle.error(*arguments, under=[*shell, f'{setup}; exec "$0" "$@"'])
+
+
+@pytest.mark.parametrize(
+    ("limit", "used"), [("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")]
+)
+def test_a_run_too_large_for_its_cgroup(treadle, folder, limit, used):
+    mock = f"""mount -t tmpfs none /sys/fs/cgroup
+        echo 900000000 >/sys/fs/cgroup/{limit}
+        echo 800000000 >/sys/fs/cgroup/{used}
+        printf 'active_file 15000000\\ninactive_file 5000000\\n' >/sys/fs/cgroup/memory.stat"""
+    large = ["--layers", 4, "--dim", 512, "--steps", 1]
+    message = refusal_with_own_mounts(treadle, mock, "train", "text.txt", "--out", "out", *large)
+    assert "memory" in message and "120 MB" in message
+    assert not (folder / "out").exists()
+
+
+def test_a_disk_with_no_room_for_two_checkpoints(treadle, folder):
+    treadle("train", "text.txt", "--out", "roomy", *RUN)
+    room = (folder / "roomy" / "checkpoint.safetensors").stat().st_size * 3 // 2
+    mount = f"mkdir disk; mount -t tmpfs -o size={room} none disk"
+    message = refusal_with_own_mounts(treadle, mount, "train", "text.txt", "--out", "disk/out", *RUN)
+    assert "disk/out" in message and "two checkpoints" in message
 
 
 def test_an_output_that_holds_something_needs_overwrite(treadle, folder):

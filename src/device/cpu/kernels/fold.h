@@ -31,7 +31,7 @@ INLINE bool FOLD(beats)(bool largest, ELEMENT x, ELEMENT best) {
 }
 
 INLINE ELEMENT FOLD(better)(bool largest, ELEMENT best, ELEMENT x) {
-    return (largest ? x > best : x < best) | IS_NAN(x) ? x : best;
+    return ((largest ? x > best : x < best) | IS_NAN(x)) ? x : best;
 }
 
 static void FOLD(start)(reduction r, results into, int64_t count) {
