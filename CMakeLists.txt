@@ -27,7 +27,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-p
                     -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${TREADLE_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 if(TREADLE_SANITIZE)
-    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=address,undefined)
 endif()
 

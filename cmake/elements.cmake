@@ -17,4 +17,5 @@ list(APPEND kernel_sources ${element_loops})
 
 # Integers wrap around, and no float operation traps, so a cast's comparisons can be vector selections.
 # A formula such as "x != x" is printed for integers too.
-set_source_files_properties(${element_loops} PROPERTIES COMPILE_OPTIONS "-O2;-fwrapv;-fno-trapping-math;-Wno-tautological-compare")
+set_source_files_properties(${element_loops} PROPERTIES COMPILE_OPTIONS
+                            "$<$<CONFIG:Release>:-O2>;-fwrapv;-fno-trapping-math;-Wno-tautological-compare")

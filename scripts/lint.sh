@@ -22,22 +22,34 @@ lint_python() {
     "$tools/bin/mypy"
 }
 
-build_strictly() {
-    need_packages "$1"
-    build "$root/build-lint-$1" -DCMAKE_C_COMPILER="$1" -DTREADLE_WERROR=ON -DTREADLE_TESTS=ON -DTREADLE_BENCH=ON
+strict=(-DTREADLE_WERROR=ON -DTREADLE_TESTS=ON -DTREADLE_BENCH=ON)
+
+# Clang's warnings do not depend on optimisation.
+build_with_clang() {
+    need_packages clang
+    build "$root/build-clang" "${strict[@]}" -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None
 }
 
+# GCC's do, so its build is the one that the tests then use.
 lint_warnings() {
-    build_strictly gcc
-    build_strictly clang
+    build_with_python "${strict[@]}"
+    build_with_clang
 }
 
-# Each kernel is checked once for every instruction set that it is compiled for.
+# Checks the files on standard input, once for each of their commands in a folder's compile_commands.json.
+tidy() {
+    xargs -d '\n' -n 2 -P "$(nproc)" clang-tidy --quiet -p "$1" --extra-arg=-fno-caret-diagnostics
+}
+
+# Each file is checked once. Two kernels that include what differs between instruction sets are checked for all.
 lint_tidy() {
-    need_packages clang-tidy
-    build_strictly clang
-    find src cli bench tools tests -name '*.c' -not -path 'tests/install/*' -print0 |
-        xargs -0 -n 4 -P "$(nproc)" clang-tidy --quiet -p build-lint-clang --extra-arg=-fno-caret-diagnostics
+    need_packages clang-tidy jq
+    build_with_clang
+    mkdir -p build-clang/once
+    jq 'unique_by(.file)' build-clang/compile_commands.json >build-clang/once/compile_commands.json
+    jq -r '.[].file | select(contains("/build-clang/") | not)' build-clang/once/compile_commands.json |
+        tidy build-clang/once
+    printf '%s\n' src/device/cpu/kernels/{quicksort,softmax}.c | tidy build-clang
 }
 
 run_lint() {

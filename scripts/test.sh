@@ -1,8 +1,9 @@
 # The suites of ./run test.
 
-# Runs a build's C tests on one instruction set.
+# Runs a build's C tests on one instruction set. They sync thousands of small files, which is quick in memory.
 c_tests() {
     local folder=$1 isa=$2
+    [[ ! -w /dev/shm ]] || local -x TMPDIR=/dev/shm
     say "the C tests in ${folder##*/}, on $isa"
     (cd "$folder" && TREADLE_ISA=$isa ctest --parallel "$(nproc)" --output-on-failure --no-tests=error)
 }
@@ -42,12 +43,14 @@ test_native() {
 }
 
 test_sanitize() {
-    build "$root/build-sanitize" -DTREADLE_TESTS=ON -DTREADLE_SANITIZE=ON
+    build "$root/build-sanitize" -DTREADLE_TESTS=ON -DTREADLE_SANITIZE=ON -DCMAKE_BUILD_TYPE=None
     c_tests_on_each_isa "$root/build-sanitize"
 }
 
+# Clang builds this one, since it evaluates a call's arguments in the other order from GCC.
 test_wide() {
-    build "$root/build-wide" -DTREADLE_TESTS=ON -DTREADLE_KERNELS=wide
+    need_packages clang
+    build "$root/build-wide" -DTREADLE_TESTS=ON -DTREADLE_KERNELS=wide -DCMAKE_C_COMPILER=clang
     c_tests "$root/build-wide" wide
 }
 

@@ -15,8 +15,13 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __SANITIZE_ADDRESS__ // each copy of the code would get its own checks, which are slow to compile
+#define INLINE static inline
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 #if defined(ISA_GENERIC_BYTES)
 #define VECTOR_BYTES ISA_GENERIC_BYTES
