@@ -63,8 +63,9 @@ void td_scope_end(td_context *c, td_scope scope);
 // Ends the scope, and hands `result` to the one around it.
 td_tensor *td_scope_return(td_context *c, td_scope scope, td_tensor *result);
 
-// Keeps `x` alive past its scope, until a matching td_release. Returns `x`. Both accept NULL, and both
-// work after a failure. Several threads may read a retained tensor, each through its own context.
+// Keeps `x` alive past its scope, until a matching td_release. Returns `x`. Both accept NULL for `x`,
+// and work after a failure; releasing needs a context that is not NULL. Several threads may read a retained
+// tensor, each through its own context.
 td_tensor *td_retain(td_context *c, td_tensor *x);
 void td_release(td_context *c, td_tensor *x);
 

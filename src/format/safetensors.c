@@ -249,8 +249,10 @@ static void write_header(td_context *c, output *out, const td_map *tensors, td_s
 static bool check_arguments(td_context *c, const td_map *tensors, td_safetensors_options options) {
     if (!tensors) return refuse(c, "save_safetensors: tensors is NULL");
     if (options.metadata_count && !options.metadata) return refuse(c, "save_safetensors: metadata is NULL");
-    if (options.convert_floats &&
-        !(dtype_is_valid(options.float_dtype) && dtype_is_float(options.float_dtype)))
+    if (!check_count(c, "save_safetensors", "metadata_count", options.metadata_count)) return false;
+    if (options.convert_floats && !check_shape(c, "save_safetensors", options.float_dtype, 0, NULL))
+        return false;
+    if (options.convert_floats && !dtype_is_float(options.float_dtype))
         return refuse(c, "save_safetensors: float_dtype is %s, which is no float",
                       td_dtype_name(options.float_dtype));
     if (td_map_find(tensors, METADATA_KEY))

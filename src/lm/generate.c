@@ -29,11 +29,16 @@ static bool check_request(td_context *c, const td_predictor *p, const int32_t *p
                       : !prompt                    ? "prompt"
                       : o->stop_count && !o->stops ? "stops"
                                                    : "end_ids");
+    if (!check_count(c, "generate", "count", count) ||
+        !check_count(c, "generate", "end_count", p->end_count) ||
+        !check_count(c, "generate", "stop_count", o->stop_count))
+        return false;
     if (count == 0) return refuse(c, "generate: the prompt has no ids");
     if (o->max_tokens < 0) return refuse(c, "generate: max_tokens is %lld", (long long)o->max_tokens);
     if (o->stop_count && !p->tokenizer) return refuse(c, "generate: stop strings need a tokenizer");
     for (size_t i = 0; i < o->stop_count; i++) {
-        size_t length = o->stops[i] ? strlen(o->stops[i]) : 0;
+        if (!o->stops[i]) return refuse(c, "generate: stop string %zu is NULL", i + 1);
+        size_t length = strlen(o->stops[i]);
         if (length == 0 || utf8_valid_length(o->stops[i], length) < length)
             return refuse(c, "generate: stop string %zu is empty or is not UTF-8", i + 1);
     }

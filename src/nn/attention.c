@@ -52,7 +52,8 @@ bool attention_resolve(td_context *c, const char *op, td_attention_layer_options
     if (!check_layer_size(c, op, "the width", o->width) ||
         !check_layer_size(c, op, "the number of heads", o->heads) ||
         !check_layer_size(c, op, "the number of key-value heads", o->kv_heads) ||
-        !check_layer_size(c, op, "the head width", o->head_width))
+        !check_layer_size(c, op, "the head width", o->head_width) ||
+        !check_deviations(c, op, o->deviation, o->output_deviation))
         return false;
     if (o->heads % o->kv_heads != 0)
         refuse(c, "%s: %lld key-value heads do not divide the %lld heads; choose a divisor", op,
@@ -66,7 +67,7 @@ bool attention_resolve(td_context *c, const char *op, td_attention_layer_options
 td_layer *td_attention_layer(td_context *c, td_layer *parent, const char *name,
                              td_attention_layer_options o) {
     if (!attention_resolve(c, "attention_layer", &o)) return NULL;
-    td_layer *layer = sequence_layer(c, parent, name, attention_forward, sizeof(attention), 2);
+    td_layer *layer = add_layer(c, "attention_layer", parent, name, attention_forward, sizeof(attention), 2);
     attention *a = td_layer_state(layer);
     if (!a) return NULL;
     a->options = o;

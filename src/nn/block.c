@@ -128,7 +128,7 @@ cache_shape block_cache_shape(const td_block_options *o) {
 
 td_layer *td_block_layer(td_context *c, td_layer *parent, const char *name, td_block_options o) {
     if (!block_resolve(c, "block_layer", &o)) return NULL;
-    td_layer *layer = sequence_layer(c, parent, name, block_forward, sizeof(block), 2);
+    td_layer *layer = add_layer(c, "block_layer", parent, name, block_forward, sizeof(block), 2);
     block *b = td_layer_state(layer);
     if (!b) return NULL;
     const block_style *style = &block_styles[o.family];

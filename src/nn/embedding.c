@@ -14,9 +14,10 @@ static td_tensor *position_forward(td_context *c, const void *state, td_tensor *
 
 static td_layer *table_layer(td_context *c, const char *op, td_layer *parent, const char *name,
                              td_embedding_options options, td_forward_function *forward, int token_rank) {
-    if (!check_layer_size(c, op, "rows", options.rows) || !check_layer_size(c, op, "width", options.width))
+    if (!check_layer_size(c, op, "rows", options.rows) || !check_layer_size(c, op, "width", options.width) ||
+        !check_layer_number(c, op, "deviation", options.deviation))
         return NULL;
-    td_layer *layer = sequence_layer(c, parent, name, forward, sizeof(td_tensor *), token_rank);
+    td_layer *layer = add_layer(c, op, parent, name, forward, sizeof(td_tensor *), token_rank);
     if (!layer) return NULL;
     td_initial initial = {.deviation = OR_DEFAULT(options.deviation, 1)};
     *(td_tensor **)layer->state =
@@ -39,7 +40,7 @@ static td_tensor *rotary_forward(td_context *c, const void *state, td_tensor *x,
 
 td_layer *td_rotary_layer(td_context *c, td_layer *parent, const char *name, td_rotation rotation) {
     if (!check_rotation(c, "rotary_layer", rotation)) return NULL;
-    td_layer *layer = sequence_layer(c, parent, name, rotary_forward, sizeof rotation, 3);
+    td_layer *layer = add_layer(c, "rotary_layer", parent, name, rotary_forward, sizeof rotation, 3);
     if (layer) *(td_rotation *)layer->state = rotation;
     return layer;
 }

@@ -82,13 +82,15 @@ bool latent_attention_resolve(td_context *c, const char *op, td_latent_attention
            (o->query_rank == 0 || check_layer_size(c, op, "the query rank", o->query_rank)) &&
            check_layer_size(c, op, "the key-value rank", o->kv_rank) &&
            check_layer_size(c, op, "the head width", o->head_width) &&
-           check_layer_size(c, op, "the value width", o->value_width) && check_rotation(c, op, o->rotation);
+           check_layer_size(c, op, "the value width", o->value_width) && check_rotation(c, op, o->rotation) &&
+           check_deviations(c, op, o->deviation, o->output_deviation);
 }
 
 td_layer *td_latent_attention_layer(td_context *c, td_layer *parent, const char *name,
                                     td_latent_attention_options o) {
     if (!latent_attention_resolve(c, "latent_attention_layer", &o)) return NULL;
-    td_layer *layer = sequence_layer(c, parent, name, latent_forward, sizeof(latent_attention), 2);
+    td_layer *layer =
+        add_layer(c, "latent_attention_layer", parent, name, latent_forward, sizeof(latent_attention), 2);
     latent_attention *a = td_layer_state(layer);
     if (!a) return NULL;
     a->options = o;

@@ -2,6 +2,7 @@
 #include "nn/layer.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "nn/pass.h"
@@ -80,34 +81,37 @@ static td_layer *child_named(const td_layer *layer, const char *name, size_t len
     return NULL;
 }
 
-td_layer *td_custom_layer(td_context *c, td_layer *parent, const char *name, td_forward_function *forward,
-                          size_t state_bytes) {
+td_layer *add_layer(td_context *c, const char *op, td_layer *parent, const char *name,
+                    td_forward_function *forward, size_t state_bytes, int token_rank) {
     if (!context_ok(c)) return NULL;
-    if (!parent || !forward) return refuse(c, "layer: %s is NULL", parent ? "forward" : "parent");
+    if (!parent || !forward) return refuse(c, "%s: %s is NULL", op, parent ? "forward" : "parent");
     if (name && (!*name || strchr(name, '.')))
-        return refuse(c, "layer: the name \"%s\" is empty or holds a dot", name);
+        return refuse(c, "%s: the name \"%s\" is empty or holds a dot", op, name);
 
     td_layer *layer = layer_create(c, forward, state_bytes);
     if (!layer) return NULL;
     layer->parent = parent;
+    layer->token_rank = token_rank;
     layer->name = name ? allocate_text(&c->failure, "%s", name)
                        : allocate_text(&c->failure, "%zu", parent->children.count);
     if (layer->name && child_named(parent, layer->name, strlen(layer->name)))
-        refuse(c, "layer: its parent already has a child named \"%s\"", layer->name);
+        refuse(c, "%s: its parent already has a child named \"%s\"", op, layer->name);
     if (context_ok(c) && LIST_PUSH(&c->failure, parent->children, layer)) return layer;
     layer_destroy(c, layer);
     return NULL;
 }
 
-td_layer *sequence_layer(td_context *c, td_layer *parent, const char *name, td_forward_function *forward,
-                         size_t state_bytes, int token_rank) {
-    td_layer *layer = td_custom_layer(c, parent, name, forward, state_bytes);
-    if (layer) layer->token_rank = token_rank;
-    return layer;
+td_layer *td_custom_layer(td_context *c, td_layer *parent, const char *name, td_forward_function *forward,
+                          size_t state_bytes) {
+    return add_layer(c, "custom_layer", parent, name, forward, state_bytes, 0);
+}
+
+td_layer *add_stack(td_context *c, const char *op, td_layer *parent, const char *name) {
+    return as_stack(add_layer(c, op, parent, name, stack_forward, sizeof(td_layer *), 0));
 }
 
 td_layer *td_stack_layer(td_context *c, td_layer *parent, const char *name) {
-    return as_stack(td_custom_layer(c, parent, name, stack_forward, sizeof(td_layer *)));
+    return add_stack(c, "stack_layer", parent, name);
 }
 
 void *td_layer_state(td_layer *layer) {
@@ -127,9 +131,30 @@ td_layer *td_layer_find(td_context *c, const td_layer *layer, const char *path) 
     }
 }
 
+static bool check_batch(td_context *c, const td_batch *batch) {
+    if (!(batch->dropout >= 0 && batch->dropout <= 1))
+        return refuse(c, "forward: the batch's dropout is %g; it must be from 0 to 1", batch->dropout);
+    return check_precision(c, "forward", batch->precision);
+}
+
+static void append_path(failure *f, const td_layer *layer, const char *ending) {
+    if (layer->parent->parent) append_path(f, layer->parent, ".");
+    size_t length = strlen(f->message);
+    snprintf(f->message + length, sizeof f->message - length, "%s%s", layer->name, ending);
+}
+
+// Adds to an op's refusal the innermost layer in which it arose.
+static void locate_refusal(failure *f, const td_layer *layer) {
+    static const char lead[] = " (in layer \"";
+    if (f->status != TD_ERROR_ARGUMENT || !layer->parent || strstr(f->message, lead)) return;
+    strncat(f->message, lead, sizeof f->message - strlen(f->message) - 1);
+    append_path(f, layer, "\")");
+}
+
 td_tensor *td_forward(td_context *c, const td_layer *layer, td_tensor *x, const td_batch *batch) {
     if (!check_tensor(c, "forward", "x", x)) return NULL;
     if (!layer) return refuse(c, "forward: layer is NULL");
+    if (batch && !check_batch(c, batch)) return NULL;
     td_scope scope = td_scope_begin(c);
     td_batch inner = batch ? *batch : (td_batch){0};
     td_tensor *flat = layer->token_rank ? join_sequences(c, layer, x, &inner) : x;
@@ -138,6 +163,7 @@ td_tensor *td_forward(td_context *c, const td_layer *layer, td_tensor *x, const 
     if (!pass_serves(inner.pass, &inner)) inner.pass = &pass;
     td_tensor *y = flat ? layer->forward(c, layer->state, flat, &inner) : NULL;
     pass_release(c, &pass);
+    locate_refusal(&c->failure, layer);
 
     if (!y) refuse(c, "forward: the layer \"%s\" returned NULL", layer->name ? layer->name : "");
     if (flat != x) y = part_sequences(c, y, x);
@@ -154,4 +180,9 @@ bool check_layer_number(td_context *c, const char *op, const char *name, double 
     if (!isfinite(number) || number < 0)
         refuse(c, "%s: %s is %g; it must be finite and not negative", op, name, number);
     return context_ok(c);
+}
+
+bool check_deviations(td_context *c, const char *op, double deviation, double output_deviation) {
+    return check_layer_number(c, op, "deviation", deviation) &&
+           check_layer_number(c, op, "output_deviation", output_deviation);
 }

@@ -32,9 +32,10 @@ struct td_layer {
 td_layer *custom_network(td_context *c, td_network_options options, td_forward_function *forward,
                          size_t state_bytes, int token_rank);
 
-// td_custom_layer, for a layer over sequences.
-td_layer *sequence_layer(td_context *c, td_layer *parent, const char *name, td_forward_function *forward,
-                         size_t state_bytes, int token_rank);
+// td_custom_layer with a token rank, and td_stack_layer. Their errors begin with `op`.
+td_layer *add_layer(td_context *c, const char *op, td_layer *parent, const char *name,
+                    td_forward_function *forward, size_t state_bytes, int token_rank);
+td_layer *add_stack(td_context *c, const char *op, td_layer *parent, const char *name);
 
 // What a td_..._layer call returns. A layer that is partly made stays in its network, to be destroyed with
 // it.
@@ -48,6 +49,7 @@ bool check_layer_size(td_context *c, const char *op, const char *name, int64_t s
 // Whether it is a finite number and not negative.
 bool check_layer_number(td_context *c, const char *op, const char *name, double number);
 
+bool check_deviations(td_context *c, const char *op, double deviation, double output_deviation);
 bool check_activation(td_context *c, const char *op, td_activation activation);
 
 // td_linear_layer, in short.

@@ -1,4 +1,5 @@
 // A layer's parameters: adding, freezing, saving and loading them.
+#include <math.h>
 #include <string.h>
 
 #include "nn/layer.h"
@@ -44,6 +45,8 @@ td_tensor *td_layer_parameter(td_context *c, td_layer *layer, const char *name, 
         !check_layer_number(c, "layer_parameter", "deviation", initial.deviation))
         return NULL;
     if (!layer || !name) return refuse(c, "layer_parameter: %s is NULL", layer ? "name" : "layer");
+    if (!isfinite(initial.mean))
+        return refuse(c, "layer_parameter: mean is %g; it must be finite", initial.mean);
     if (td_is_capturing(c))
         td_fail(c, TD_ERROR_STATE, "layer_parameter: \"%s\" cannot be made under capture", name);
     td_scope scope = td_scope_begin(c);
@@ -65,6 +68,10 @@ static bool check_layer(td_context *c, const char *op, const td_layer *layer) {
     return context_ok(c);
 }
 
+static bool check_layer_and_path(td_context *c, const char *op, const td_layer *layer, const char *path) {
+    return check_layer(c, op, layer) && (path || refuse(c, "%s: path is NULL", op));
+}
+
 void td_layer_freeze(td_context *c, td_layer *layer) {
     if (!check_layer(c, "layer_freeze", layer)) return;
     for (size_t i = 0; i < td_map_count(layer->parameters); i++) {
@@ -82,7 +89,7 @@ void td_layer_unfreeze(td_context *c, td_layer *layer) {
 }
 
 void td_layer_save(td_context *c, const td_layer *layer, const char *path) {
-    if (!check_layer(c, "layer_save", layer)) return;
+    if (!check_layer_and_path(c, "layer_save", layer, path)) return;
     td_safetensors_options options = {.metadata = &(td_metadata){"format", "pt"}, .metadata_count = 1};
     td_save_safetensors(c, path, layer->parameters, options);
 }
@@ -106,7 +113,7 @@ static void check_loaded(td_context *c, const char *path, const td_map *paramete
 
 // The file is read whole and then copied by one plan, so that no failure leaves some parameters changed.
 void td_layer_load(td_context *c, td_layer *layer, const char *path) {
-    if (!check_layer(c, "layer_load", layer)) return;
+    if (!check_layer_and_path(c, "layer_load", layer, path)) return;
     td_map *loaded = td_load_tensors(c, path);
     if (!loaded) return;
     check_loaded(c, path, layer->parameters, loaded);

@@ -20,9 +20,10 @@ static td_tensor *linear_forward(td_context *c, const void *state, td_tensor *x,
 td_layer *td_linear_layer(td_context *c, td_layer *parent, const char *name,
                           td_linear_layer_options options) {
     if (!check_layer_size(c, "linear_layer", "inputs", options.inputs) ||
-        !check_layer_size(c, "linear_layer", "outputs", options.outputs))
+        !check_layer_size(c, "linear_layer", "outputs", options.outputs) ||
+        !check_layer_number(c, "linear_layer", "deviation", options.deviation))
         return NULL;
-    td_layer *layer = td_custom_layer(c, parent, name, linear_forward, sizeof(linear));
+    td_layer *layer = add_layer(c, "linear_layer", parent, name, linear_forward, sizeof(linear), 0);
     linear *l = td_layer_state(layer);
     if (!l) return NULL;
     td_initial initial = {.deviation = OR_DEFAULT(options.deviation, 1 / sqrt(3.0 * (double)options.inputs))};
@@ -59,7 +60,8 @@ static td_tensor *activation_forward(td_context *c, const void *state, td_tensor
 
 td_layer *td_activation_layer(td_context *c, td_layer *parent, const char *name, td_activation activation) {
     if (!check_activation(c, "activation_layer", activation)) return NULL;
-    td_layer *layer = td_custom_layer(c, parent, name, activation_forward, sizeof activation);
+    td_layer *layer =
+        add_layer(c, "activation_layer", parent, name, activation_forward, sizeof activation, 0);
     if (layer) *(td_activation *)layer->state = activation;
     return layer;
 }
@@ -75,17 +77,22 @@ static td_tensor *dropout_forward(td_context *c, const void *state, td_tensor *x
 td_layer *td_dropout_layer(td_context *c, td_layer *parent, const char *name, double probability) {
     if (!(probability >= 0 && probability <= 1))
         return refuse(c, "dropout_layer: the probability is %g; it must be from 0 to 1", probability);
-    td_layer *layer = td_custom_layer(c, parent, name, dropout_forward, sizeof probability);
+    td_layer *layer = add_layer(c, "dropout_layer", parent, name, dropout_forward, sizeof probability, 0);
     if (layer) *(double *)layer->state = probability;
     return layer;
 }
 
 td_layer *td_perceptron_layer(td_context *c, td_layer *parent, const char *name,
                               td_perceptron_options options) {
-    if (!options.widths || options.count < 2)
-        return refuse(c, "perceptron_layer: it needs two or more widths, but has %zu",
-                      options.widths ? options.count : 0);
-    td_layer *stack = td_stack_layer(c, parent, name);
+    const char *op = "perceptron_layer";
+    if (!options.widths) return refuse(c, "%s: widths is NULL", op);
+    if (options.count < 2)
+        return refuse(c, "%s: it needs two or more widths, but has %zu", op, options.count);
+    if (!check_count(c, op, "count", options.count) || !check_activation(c, op, options.activation))
+        return NULL;
+    for (size_t i = 0; i < options.count; i++)
+        if (!check_layer_size(c, op, "a width", options.widths[i])) return NULL;
+    td_layer *stack = add_stack(c, op, parent, name);
     for (size_t i = 0; i + 1 < options.count; i++) {
         if (i > 0) td_activation_layer(c, stack, NULL, options.activation);
         linear_child(c, stack, NULL, options.widths[i], options.widths[i + 1], !options.no_bias, 0);
@@ -114,9 +121,11 @@ td_layer *td_feed_forward_layer(td_context *c, td_layer *parent, const char *nam
                                 td_feed_forward_options o) {
     if (!check_layer_size(c, "feed_forward_layer", "width", o.width) ||
         !check_layer_size(c, "feed_forward_layer", "hidden", o.hidden) ||
-        !check_activation(c, "feed_forward_layer", o.activation))
+        !check_activation(c, "feed_forward_layer", o.activation) ||
+        !check_deviations(c, "feed_forward_layer", o.deviation, o.output_deviation))
         return NULL;
-    td_layer *layer = td_custom_layer(c, parent, name, feed_forward_forward, sizeof(feed_forward));
+    td_layer *layer =
+        add_layer(c, "feed_forward_layer", parent, name, feed_forward_forward, sizeof(feed_forward), 0);
     feed_forward *f = td_layer_state(layer);
     if (!f) return NULL;
     f->activation = OR_DEFAULT(o.activation, o.gated ? TD_SILU : TD_GELU_TANH);
@@ -144,7 +153,7 @@ static td_layer *norm_layer(td_context *c, const char *op, td_layer *parent, con
     if (!check_layer_size(c, op, "width", options.width) ||
         !check_layer_number(c, op, "epsilon", options.epsilon))
         return NULL;
-    td_layer *layer = td_custom_layer(c, parent, name, norm_forward, sizeof(norm));
+    td_layer *layer = add_layer(c, op, parent, name, norm_forward, sizeof(norm), 0);
     norm *n = td_layer_state(layer);
     if (!n) return NULL;
     n->epsilon = OR_DEFAULT(options.epsilon, DEFAULT_NORM_EPSILON);

@@ -102,6 +102,7 @@ void td_gradients(td_context *c, td_tensor *y, td_tensor *dy, td_tensor *const *
         refuse(c, "gradients: %s is NULL", inputs ? "gradients" : "inputs");
         return;
     }
+    if (!check_count(c, "gradients", "count", count)) return;
     for (size_t i = 0; i < count; i++) {
         gradients[i] = NULL;
         if (!td_is_tracked(inputs[i]))

@@ -41,8 +41,3 @@ bool check_weight(td_context *c, const char *name, const td_tensor *x, const td_
            refuse(c, "%s: x is %s, so weight must be [outputs, %lld], but it is %s", name, SHAPE_TEXT(x),
                   (long long)td_size(x, -1), SHAPE_TEXT(weight));
 }
-
-bool check_precision(td_context *c, const char *name, td_precision precision) {
-    return (unsigned)precision <= TD_PRECISION_BF16 ||
-           refuse(c, "%s: %d is not a precision", name, (int)precision);
-}

@@ -19,5 +19,3 @@ bool check_rank(td_context *c, const char *name, const char *argument, const td_
 
 // Whether `weight` is a matrix, encoded or not, whose rows are as long as x's last axis.
 bool check_weight(td_context *c, const char *name, const td_tensor *x, const td_tensor *weight);
-
-bool check_precision(td_context *c, const char *name, td_precision precision);

@@ -171,7 +171,8 @@ td_tensor *td_encode(td_context *c, td_tensor *weight) {
 
 td_tensor *td_decode(td_context *c, td_tensor *encoded) {
     static const op decode = {"decode", KERNEL_ROWS};
+    if (!encoded) return refuse(c, "decode: the tensor is NULL");
     if (!td_is_encoded(encoded))
-        return refuse(c, "decode: the tensor is %s", encoded ? "not encoded" : "NULL");
+        return refuse(c, "decode: this %s tensor is not encoded", SHAPE_TEXT(encoded));
     return op_apply(c, &decode, NULL, TENSORS(encoded, NULL), FRESH, TD_F32, 2, encoded->layout.sizes);
 }

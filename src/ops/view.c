@@ -137,6 +137,7 @@ static void expand_gradient(td_context *c, gradient_call *call) {
 
 td_tensor *td_expand(td_context *c, td_tensor *x, td_shape shape) {
     if (!check_tensor(c, "expand", "x", x)) return NULL;
+    if (shape.rank < 0) return refuse(c, "expand: the shape has %d axes", shape.rank);
     const layout *own = &x->layout;
     td_shape wide = shape;
     bool fits = shape.rank >= own->rank;

@@ -25,8 +25,18 @@ bool check_shape(td_context *c, const char *op, td_dtype dtype, int rank, const 
     return true;
 }
 
+bool check_count(td_context *c, const char *op, const char *name, size_t count) {
+    return count <= (size_t)MAX_TENSOR_BYTES ||
+           refuse(c, "%s: %s is %zu, more than any array holds", op, name, count);
+}
+
 bool check_axis(td_context *c, const char *op, int *axis, int rank) {
     if (*axis < -rank || *axis >= rank) return refuse(c, "%s: no axis %d among %d", op, *axis, rank);
     if (*axis < 0) *axis += rank;
     return true;
+}
+
+bool check_precision(td_context *c, const char *op, td_precision precision) {
+    return (unsigned)precision <= TD_PRECISION_BF16 ||
+           refuse(c, "%s: %d is not a precision", op, (int)precision);
 }

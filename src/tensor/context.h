@@ -38,5 +38,9 @@ static inline bool context_ok(const td_context *c) {
 // Whether work may start: context_ok, after turning a pending td_cancel into the failure.
 bool context_may_run(td_context *c);
 
+// Whether an array could have `count` items, the argument called `name`. A negative number cast to size_t
+// fails.
+bool check_count(td_context *c, const char *op, const char *name, size_t count);
+
 // td_fail with TD_ERROR_ARGUMENT. Returns NULL, so that an op can `return refuse(...)`.
 void *refuse(td_context *c, const char *format, ...) __attribute__((format(printf, 2, 3), cold));

@@ -103,5 +103,7 @@ bool check_shape(td_context *c, const char *op, td_dtype dtype, int rank, const 
 // `*axis` is one of `rank` axes. A negative one is turned into its number from the front.
 bool check_axis(td_context *c, const char *op, int *axis, int rank);
 
+bool check_precision(td_context *c, const char *op, td_precision precision);
+
 // x's shape, for a message's %s.
 #define SHAPE_TEXT(x) (shape_text((x)->layout.rank, (x)->layout.sizes).text)

@@ -111,7 +111,8 @@ static void read_operand(td_context *c, corpus *all, const char *path) {
 
 // A slip in the last name is reported before hours go into reading the first.
 static bool check_operands(td_context *c, const char *const *paths, size_t count, const char *output_folder) {
-    if (!paths || count == 0) return refuse(c, "dataset_from_files: there are no paths");
+    if (!paths && count > 0) return refuse(c, "dataset_from_files: paths is NULL");
+    if (count == 0) return refuse(c, "dataset_from_files: there are no paths");
     for (size_t i = 0; i < count && context_ok(c); i++) {
         if (!paths[i]) return refuse(c, "dataset_from_files: path %zu is NULL", i);
         if (path_kind_of(paths[i]) == PATH_MISSING) input_close(input_open(&c->failure, paths[i]));
@@ -122,7 +123,7 @@ static bool check_operands(td_context *c, const char *const *paths, size_t count
 
 td_dataset *td_dataset_from_files(td_context *c, const td_tokenizer *tokenizer, const char *const *paths,
                                   size_t count, td_dataset_options options) {
-    if (!context_ok(c)) return NULL;
+    if (!context_ok(c) || !check_count(c, "dataset_from_files", "count", count)) return NULL;
     if (!tokenizer) return refuse(c, "dataset_from_files: tokenizer is NULL");
     if (!check_operands(c, paths, count, options.output_folder)) return NULL;
     const char *temporary = getenv("TMPDIR");

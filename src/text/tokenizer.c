@@ -77,7 +77,7 @@ bool td_token_is_special(const td_tokenizer *tokenizer, int32_t id) {
 char *td_detokenize(td_context *c, const td_tokenizer *tokenizer, const int32_t *ids, size_t count,
                     size_t *length) {
     if (length) *length = 0;
-    if (!context_ok(c)) return NULL;
+    if (!context_ok(c) || !check_count(c, "detokenize", "count", count)) return NULL;
     if (!tokenizer || (!ids && count > 0))
         return refuse(c, "detokenize: %s is NULL", tokenizer ? "ids" : "tokenizer");
     text_stream stream = text_stream_begin(&c->failure, NULL, 0);

@@ -17,7 +17,8 @@
 
 void td_run_check(td_context *c, td_run_options o) {
     const td_run_settings *s = &o.settings;
-    if (!context_ok(c) || !settings_check(c, s)) return;
+    if (!context_ok(c) || !settings_check(c, s) || !check_count(c, "run_check", "data_count", o.data_count))
+        return;
     if (!o.data || o.data_count == 0) refuse(c, "there is no data to train on");
     if (!o.out || !*o.out) refuse(c, "--out is needed: the folder for the model");
     if (o.memory_limit < 0) refuse(c, "run_check: memory_limit is %lld", (long long)o.memory_limit);

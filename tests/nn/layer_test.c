@@ -231,6 +231,15 @@ static void saved_parameters_come_back_or_nothing_changes(void **state) {
     remove(path);
 }
 
+static void a_refusal_inside_a_network_names_its_layer(void **state) {
+    td_context *c = *state;
+    td_layer *net = td_network(c, (td_network_options){0});
+    td_feed_forward_layer(c, td_stack_layer(c, net, "body"), NULL, (td_feed_forward_options){4, 8});
+    td_forward(c, net, noisy(c, TD_SHAPE(2, 5)), NULL);
+    assert_refused(c, "it is [8, 4] (in layer \"body.0.up\")");
+    td_network_destroy(c, net);
+}
+
 static void wrong_arguments_are_named(void **state) {
     td_context *c = *state;
     td_layer *net = new_network(c, 0),
@@ -283,6 +292,7 @@ int main(void) {
         CONTEXT_TEST(a_custom_layer_trains_unless_frozen),
         CONTEXT_TEST(dropout_needs_a_generator),
         CONTEXT_TEST(saved_parameters_come_back_or_nothing_changes),
+        CONTEXT_TEST(a_refusal_inside_a_network_names_its_layer),
         CONTEXT_TEST(wrong_arguments_are_named),
         cmocka_unit_test(failed_allocations_leak_nothing),
     };

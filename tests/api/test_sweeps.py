@@ -1,0 +1,19 @@
+"""No public function escapes the sweeps of wrong arguments and failing allocations."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+# Every trial of every sweep runs through these.
+HARNESS = {"td_context_create", "td_set_allocator"}
+
+
+def test_every_exported_function_is_swept(treadle):
+    def names(*command):
+        output = subprocess.check_output(command, text=True, env=os.environ | {"TREADLE_LIST_SWEPT": "1"})
+        return set(re.findall(r"\btd_\w+", output))
+
+    build = Path(treadle.path).parent
+    swept = names(build / "tests/api_tensor_arguments_test") | names(build / "tests/api_model_arguments_test")
+    assert names("nm", "--dynamic", "--defined-only", build / "libtreadle.so") == swept | HARNESS
