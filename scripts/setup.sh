@@ -75,7 +75,7 @@ build() {
     local folder=$1
     shift
     need_packages gcc libc6-dev cmake ninja-build pkg-config "${libraries[@]}"
-    [[ $* != *TREADLE_TESTS=ON* ]] || need_packages libcmocka-dev
+    [[ $* != *TREADLE_TESTS=ON* ]] || need_packages libcmocka-dev locales
     [[ -f $folder/CMakeCache.txt ]] || set -- -G Ninja "$@"
     cmake -S "$root" -B "$folder" --log-level=WARNING "$@" >&2
     cmake --build "$folder" --parallel "$(nproc)" >&2

@@ -1,7 +1,11 @@
 # Each folder of tests/ mirrors one of src/, and each *_test.c in it is a cmocka program.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support STATIC support.c)
+# A locale with a decimal comma, which the system need not have installed.
+add_custom_command(OUTPUT comma/LC_NUMERIC COMMAND localedef -i de_DE -f ISO-8859-1 ./comma VERBATIM)
+
+add_library(test_support STATIC support.c comma/LC_NUMERIC)
+target_compile_definitions(test_support PRIVATE LOCALE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC treadle_open PkgConfig::CMOCKA)
 

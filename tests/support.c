@@ -1,6 +1,7 @@
 // The helpers that the C tests share.
 #include "support.h"
 
+#include <locale.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -22,6 +23,13 @@ int close_context(void **state) {
     if (status) print_error("left on the context: %s\n", td_error_message(*state));
     td_context_destroy(*state);
     return status;
+}
+
+void use_decimal_comma(void) {
+    setenv("LOCPATH", LOCALE_FOLDER, 1);
+    assert_non_null(setlocale(LC_NUMERIC, "comma"));
+    unsetenv("LOCPATH");
+    assert_string_equal(localeconv()->decimal_point, ",");
 }
 
 double noise(void) {

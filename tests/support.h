@@ -18,6 +18,9 @@
 int open_context(void **state);
 int close_context(void **state);
 
+// Makes the whole process write numbers with a decimal comma, until setlocale(LC_NUMERIC, "C").
+void use_decimal_comma(void);
+
 // The next seeded number in [-1, 1), or in [0, limit). Each test starts the sequence again.
 double noise(void);
 int64_t noise_below(int64_t limit);

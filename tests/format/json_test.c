@@ -118,7 +118,7 @@ static void text_that_is_not_utf8_is_not_written(void **state) {
 
 static void a_decimal_comma_changes_nothing(void **state) {
     td_context *c = *state;
-    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8")) skip();
+    use_decimal_comma();
     assert_formats_as(sample(&c->failure), SAMPLE);
     json root = parse(c, "[2.5]");
     assert_true(json_number(json_item(root, 0)) == 2.5);
