@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 STRICT = ["-Wall", "-Wextra", "-Werror"]
+TESTS = Path(__file__).parents[1]
+PROGRAM = TESTS / "install/program.c"
+EXAMPLE = TESTS.parent / "examples/builders_and_views.c"
 
 
 def run(*command, **options):
@@ -32,41 +35,43 @@ def libraries(prefix):
     return next(prefix.rglob("libtreadle.a")).parent
 
 
-@pytest.fixture
-def source(tmp_path):
-    return shutil.copy(Path(__file__).with_name("program.c"), tmp_path)
-
-
-def check_program(program, libraries, static):
-    x, dy = np.array([[1, 2], [3, 4]]), np.ones((2, 2), int)
+def check_program(program, source, libraries, static):
     output = run(program, env=os.environ | {"LD_LIBRARY_PATH": str(libraries)})
-    assert output.split() == [str(value) for value in (dy @ x.T + x.T @ dy).flat]
+    if source == EXAMPLE:
+        assert output == (TESTS / "examples/views.txt").read_text()
+    else:
+        x, dy = np.array([[1, 2], [3, 4]]), np.ones((2, 2), int)
+        assert output.split() == [str(value) for value in (dy @ x.T + x.T @ dy).flat]
     assert ("libtreadle.so" in run("readelf", "--dynamic", program)) != static
 
 
 @pytest.mark.parametrize("static", [False, True])
-@pytest.mark.parametrize("compiler", ["gcc -std=c11", "g++ -std=c++11"])
-def test_a_program_builds_through_pkg_config(libraries, source, tmp_path, compiler, static):
+@pytest.mark.parametrize(
+    ("compiler", "source"),
+    [("gcc -std=c11", EXAMPLE), ("gcc -std=c11", PROGRAM), ("g++ -std=c++11", PROGRAM)],
+)
+def test_a_program_builds_through_pkg_config(libraries, tmp_path, compiler, source, static):
     environment = os.environ | {"PKG_CONFIG_PATH": str(libraries / "pkgconfig")}
     flags = run("pkg-config", "--cflags", "--libs", *["--static"] * static, "treadle", env=environment)
     if static:
         flags = flags.replace("-ltreadle", "-l:libtreadle.a")
-    run(*compiler.split(), *STRICT, source, "-o", tmp_path / "program", *shlex.split(flags))
-    check_program(tmp_path / "program", libraries, static)
+    copy = shutil.copy(source, tmp_path)
+    run(*compiler.split(), *STRICT, copy, "-o", tmp_path / "program", *shlex.split(flags))
+    check_program(tmp_path / "program", source, libraries, static)
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_a_program_builds_through_find_package(prefix, libraries, source, tmp_path, static):
+def test_an_example_builds_through_find_package(prefix, libraries, tmp_path, static):
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.18)
         project(program C)
         find_package(treadle REQUIRED {"COMPONENTS static" if static else ""})
-        add_executable(program {source})
+        add_executable(program {shutil.copy(EXAMPLE, tmp_path)})
         target_link_libraries(program treadle::{"static" if static else "treadle"})
     """)
     run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path / "build")
-    check_program(tmp_path / "build" / "program", libraries, static)
+    check_program(tmp_path / "build" / "program", EXAMPLE, libraries, static)
 
 
 @pytest.mark.parametrize(

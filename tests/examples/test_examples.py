@@ -1,0 +1,75 @@
+"""The examples give what they claim, and the manual's code prints what the manual shows."""
+
+import gzip
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PICTURES = Path("/usr/share/datasets/fashion-mnist")  # from Debian's dataset-fashion-mnist
+
+
+def run(*command, status=0):
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=600)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stderr if status else result.stdout
+
+
+@pytest.fixture
+def build(treadle):
+    return Path(treadle.path).parent
+
+
+def test_builders_and_views_print_their_values(build):
+    assert run(build / "examples/builders_and_views") == Path(__file__).with_name("views.txt").read_text()
+
+
+def test_the_classifier_names_most_unseen_garments(build, tmp_path):
+    files = [tmp_path / "t10k-images-idx3-ubyte", tmp_path / "t10k-labels-idx1-ubyte"]
+    for file in files:
+        file.write_bytes(gzip.decompress((PICTURES / f"{file.name}.gz").read_bytes()))
+    assert float(run(build / "examples/classifier", *files).split()[-1]) > 0.82  # a guess gives 0.1
+
+    files[1].write_bytes(files[1].read_bytes()[:-1])
+    assert f"{files[1]}: it cannot be read" in run(build / "examples/classifier", *files, status=1)
+
+
+def test_the_custom_block_learns_to_echo_digits(build):
+    loss, _, digits = run(build / "examples/custom_block").splitlines()
+    assert float(loss.split()[-1]) < 0.05
+    assert "".join(re.findall(r"\d", digits)) == "3141592653"
+
+
+def test_the_writer_cancels_the_trainer_once_the_text_is_learnt(build):
+    output = run(build / "examples/train_while_generating")
+    assert output.count("step ") > 1
+    assert output.endswith(": Press the treadle, throw the shuttle, beat the weft. \ntraining: cancelled\n")
+
+
+@pytest.mark.parametrize("page", ["tensors", "gradients", "layers"])
+def test_a_page_of_the_manual_is_a_program_that_prints_what_it_shows(build, tmp_path, page):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    code, shown = (re.findall(f"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("c", "text"))
+    definitions = [block for block in code if block.startswith(("static ", "typedef "))]
+    (tmp_path / "page.c").write_text(f"""
+        #include <treadle/treadle.h>
+        {"".join(definitions)}
+        int main(void) {{
+            {"".join(block for block in code if block not in definitions)}
+            fputs(td_error_message(c), stderr);
+            return td_error(c);
+        }}
+    """)
+    flags = ["-std=c11", "-Wall", "-Werror", f"-I{ROOT}/include", f"-L{build}", f"-Wl,-rpath,{build}"]
+    run("gcc", tmp_path / "page.c", "-o", tmp_path / "page", *flags, "-ltreadle")
+    assert run(tmp_path / "page") == "".join(shown)
+
+
+@pytest.mark.parametrize("page", ["tensors", "gradients", "layers"])
+def test_a_page_of_the_manual_names_only_what_the_headers_have(page):
+    headers = "".join(header.read_text() for header in (ROOT / "include/treadle").iterdir())
+    elements = re.findall(r"TD_[A-Z]+ARY\((\w+)", headers)
+    known = {*re.findall(r"\w+", headers), *(f"td_{e}{form}" for e in elements for form in ("", "_into"))}
+    assert set(re.findall(r"\b(?:td|TD)_\w+", (ROOT / f"docs/{page}.md").read_text())) <= known
