@@ -3,16 +3,20 @@
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/system.h"
+
+#define IDLE_SPIN_SECONDS 300e-6
+#define BARRIER_SPIN_SECONDS 40e-6
+#define BARRIER_SPINS 100
 
 // A count that threads wait to see move.
 typedef struct event {
@@ -22,9 +26,10 @@ typedef struct event {
 
 typedef struct member {
     _Alignas(CACHE_LINE) _Atomic int64_t taken[2]; // from its share of tasks, by phase
+    _Atomic uint32_t barriers; // that it has arrived at
+    _Atomic clockid_t clock;   // of its processor time
     pool *pool;
     pthread_t thread;
-    double patience; // at a barrier
 } member;
 
 struct pool {
@@ -46,19 +51,18 @@ static void pause_briefly(void) {
 #endif
 }
 
-// Spinning saves a wake-up, unless the awaited thread is itself waiting for a core. So `patience`, in
-// seconds, shrinks each time that it runs out and grows each time that it does not.
-static void event_wait(event *e, uint32_t seen, double *patience) {
-    static const double LEAST = 10e-6, MOST = 1e-3;
-    double deadline = system_seconds() + (*patience = fmax(*patience, LEAST));
-    for (unsigned round = 1; round % 16 != 0 || system_seconds() < deadline; round++) {
-        if (atomic_load(&e->count) != seen) {
-            *patience = fmin(*patience * 1.25, MOST);
-            return;
-        }
+// Whether the event moved within that time.
+static bool event_spin(event *e, uint32_t seen, double seconds) {
+    double deadline = 0;
+    for (unsigned round = 1; atomic_load(&e->count) == seen; round++) {
+        if (round == 16) deadline = system_seconds() + seconds;
+        if (round % 16 == 0 && system_seconds() > deadline) return false;
         pause_briefly();
     }
-    *patience /= 2;
+    return true;
+}
+
+static void event_sleep(event *e, uint32_t seen) {
     atomic_fetch_add(&e->sleepers, 1);
     while (atomic_load(&e->count) == seen)
         syscall(SYS_futex, &e->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
@@ -70,6 +74,28 @@ static void event_signal(event *e) {
     if (atomic_load(&e->sleepers)) syscall(SYS_futex, &e->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
+// Whether the member has a core: its processor time moves on between two readings.
+static bool is_running(const member *m) {
+    struct timespec first = {0}, second = {0};
+    clock_gettime(m->clock, &first);
+    clock_gettime(m->clock, &second);
+    return first.tv_nsec != second.tv_nsec;
+}
+
+// Spinning saves a wake-up, but not if the awaited thread is itself waiting for a core. Each member looks at
+// the first one after it that is late.
+static void await_barrier(const team *t, uint32_t seen) {
+    pool *p = t->pool;
+    for (int spin = 0; spin < BARRIER_SPINS; spin++) {
+        if (event_spin(&p->barrier_passed, seen, BARRIER_SPIN_SECONDS)) return;
+        int late = (t->index + 1) % t->count;
+        while (late != t->index && atomic_load(&p->members[late].barriers) == seen + 1)
+            late = (late + 1) % t->count;
+        if (!is_running(&p->members[late])) break;
+    }
+    event_sleep(&p->barrier_passed, seen);
+}
+
 void team_barrier(team *t) {
     t->claimed = 0;
     if (t->count == 1) return;
@@ -78,8 +104,9 @@ void team_barrier(team *t) {
     t->phase ^= 1;
     atomic_store_explicit(&p->members[t->index].taken[t->phase], 0, memory_order_relaxed);
     uint32_t seen = atomic_load(&p->barrier_passed.count);
+    atomic_store_explicit(&p->members[t->index].barriers, seen + 1, memory_order_relaxed);
     if (atomic_fetch_add(&p->arrived, 1) + 1 < t->count) {
-        event_wait(&p->barrier_passed, seen, &p->members[t->index].patience);
+        await_barrier(t, seen);
         return;
     }
     atomic_store_explicit(&p->arrived, 0, memory_order_relaxed);
@@ -122,6 +149,9 @@ void team_await(const _Atomic int32_t *turn, int32_t value) {
 
 static void take_part(pool *p, int index) {
     team t = {.pool = p, .index = index, .count = p->running};
+    clockid_t clock;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    atomic_store_explicit(&p->members[index].clock, clock, memory_order_relaxed);
     p->job(&t, p->argument);
     team_barrier(&t);
 }
@@ -130,7 +160,7 @@ static void *serve(void *argument) {
     member *self = argument;
     pool *p = self->pool;
     for (uint32_t seen = 0;; seen++) {
-        event_wait(&p->job_posted, seen, &(double){300e-6});
+        if (!event_spin(&p->job_posted, seen, IDLE_SPIN_SECONDS)) event_sleep(&p->job_posted, seen);
         if (!p->job) return NULL;
         take_part(p, (int)(self - p->members));
     }

@@ -46,7 +46,7 @@ static inline __attribute__((always_inline)) void lookahead_step(lookahead *ahea
             a->start += (uintptr_t)a->pitch;
             ahead->count -= --a->rows == 0;
         }
-        __builtin_prefetch((const void *)next, 0, 2); // NOLINT(performance-no-int-to-ptr)
+        __builtin_prefetch((const void *)next, 0, 3); // NOLINT(performance-no-int-to-ptr)
     }
     ahead->next = next;
 }
