@@ -26,8 +26,8 @@ typedef struct event {
 
 typedef struct member {
     _Alignas(CACHE_LINE) _Atomic int64_t taken[2]; // from its share of tasks, by phase
-    _Atomic uint32_t barriers; // that it has arrived at
-    _Atomic clockid_t clock;   // of its processor time
+    _Atomic uint32_t barriers;                     // that it has arrived at
+    _Atomic clockid_t clock;                       // of its processor time
     pool *pool;
     pthread_t thread;
 } member;

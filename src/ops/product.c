@@ -3,6 +3,7 @@
 
 #include "ops/operands.h"
 #include "treadle/element.h"
+#include "treadle/reduce.h"
 #include "treadle/view.h"
 
 typedef struct settings {
@@ -20,19 +21,35 @@ static td_tensor *transposed(td_context *c, td_tensor *x) {
                        &(layout){l->dtype, 2, 0, {l->sizes[1], l->sizes[0]}, {l->strides[1], l->strides[0]}});
 }
 
+// A small weight's gradient sums over many tokens. Cut into runs of tokens, it lets each core work on those
+// that it already holds. The count depends on the shapes alone, so that results repeat.
+static td_tensor *multiply_in_runs(td_context *c, td_tensor *a, td_tensor *b, settings options) {
+    enum { SHORTEST_RUN = 256, MOST_SUMS = 1 << 17 };
+    int64_t rows = td_size(a, -2), depth = td_size(a, -1), columns = td_size(b, -1), runs = 1;
+    while (options.b_is_weight && depth % (2 * runs) == 0 && depth / (2 * runs) >= SHORTEST_RUN &&
+           2 * runs * rows * columns <= MOST_SUMS)
+        runs *= 2;
+    options.b_is_weight = false;
+    if (runs == 1) return multiply(c, FRESH, a, b, options);
+    a = transposed(c, td_reshape(c, transposed(c, a), TD_SHAPE(runs, depth / runs, rows)));
+    b = td_reshape(c, b, TD_SHAPE(runs, depth / runs, columns));
+    return td_sum(c, multiply(c, FRESH, a, b, options), (td_reduce_options){TD_AXES(0)});
+}
+
 // a x b, lying in memory as `like` does, so that a weight's gradient needs no transposing.
 static td_tensor *product_like(td_context *c, const layout *like, td_tensor *a, td_tensor *b,
                                settings options) {
     if (!context_ok(c)) return NULL;
-    if (like->strides[like->rank - 1] == 1) return multiply(c, FRESH, a, b, options);
-    return transposed(c, multiply(c, FRESH, transposed(c, b), transposed(c, a), options));
+    if (like->strides[like->rank - 1] == 1) return multiply_in_runs(c, a, b, options);
+    return transposed(c, multiply_in_runs(c, transposed(c, b), transposed(c, a), options));
 }
 
 static void product_gradient(td_context *c, gradient_call *call) {
     const product_options *forward = call_options(call);
     settings options = {forward->precision},
              for_b = {forward->b_is_weight ? weight_gradient_precision(forward->precision)
-                                           : forward->precision};
+                                           : forward->precision,
+                      .b_is_weight = forward->b_is_weight};
     td_tensor *dy = call_gradient(call, 0);
     if (call_wants(call, 1)) {
         td_tensor *a = transposed(c, call_input(c, call, 0));

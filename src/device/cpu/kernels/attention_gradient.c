@@ -197,10 +197,15 @@ static void attention_gradient_run(worker *w, const launch *l) {
         survey_block(w, &a, &team_wide, block);
     team_barrier(w->team);
 
-    // Tasks are claimed in order, so the one whose turn it is has always begun.
+    // Where tasks must take turns they are claimed in order, so that the one whose turn it is has always
+    // begun. Otherwise each thread keeps to the tokens that it has in its cache.
+    bool take_turns = false;
+    for (const share *seen = team_wide.seen; seen < team_wide.seen + team_wide.query_blocks; seen++)
+        take_turns |= seen->end > round_down(seen->first, KEY_BLOCK) + KEY_BLOCK;
     int64_t kv_heads = a.heads / a.group, tasks = divide_up(a.keys, KEY_BLOCK) * kv_heads;
     tiling_begin(a.over_width);
-    for (int64_t task; (task = team_claim(w->team)) < tasks;)
+    for (int64_t task;
+         (task = take_turns ? team_claim(w->team) : team_next(w->team, tasks)) >= 0 && task < tasks;)
         pass_keys(&a, &team_wide, &s, task % kv_heads, task / kv_heads * KEY_BLOCK);
     tiling_end(a.over_width);
 }

@@ -22,7 +22,8 @@ typedef ivec words;
 
 enum { MOST_NORM = 46300, MOST_ELEMENT = 32767 };
 
-// Lines are measured and then packed in groups that are whole panels and whole vectors, and stay in the cache.
+// Lines are measured and then packed in groups that are whole panels and whole vectors, and stay in the
+// cache.
 enum { MOST_LINES = 192, LEFT_LINES = 3 * LANES };
 
 // As assembly, because compilers reorder integer sums, and then run out of registers.
@@ -58,19 +59,20 @@ INLINE measures measure_along(matrix from, int64_t lines, int64_t depth) {
     for (int first = 0; first < LANES; first += 4) {
         const float *data[4];
         measures m[4] = {{{0}}};
-        UNROLLED for (int i = 0; i < 4; i++)
-            data[i] = (const float *)from.data + smaller(first + i, lines - 1) * from.row_stride;
+        UNROLLED for (int i = 0; i < 4; i++) data[i] =
+            (const float *)from.data + smaller(first + i, lines - 1) * from.row_stride;
         for (int64_t at = 0; at < depth; at += LANES)
-            UNROLLED for (int i = 0; i < 4; i++) m[i] = measure_more(m[i], vec_load_up_to(data[i] + at, depth - at));
-        UNROLLED for (int i = 0; i < 4; i++) largest[first + i] = m[i].largest, squares[first + i] = m[i].squares;
+            UNROLLED for (int i = 0; i < 4; i++) m[i] =
+                measure_more(m[i], vec_load_up_to(data[i] + at, depth - at));
+        UNROLLED for (int i = 0; i < 4; i++) largest[first + i] = m[i].largest,
+                                                             squares[first + i] = m[i].squares;
     }
     vec_transpose(largest);
     vec_transpose(squares);
-    UNROLLED for (int half = LANES / 2; half > 0; half /= 2)
-        UNROLLED for (int i = 0; i < half; i++) {
-            largest[i] = vec_max(largest[i], largest[i + half]);
-            squares[i] += squares[i + half];
-        }
+    UNROLLED for (int half = LANES / 2; half > 0; half /= 2) UNROLLED for (int i = 0; i < half; i++) {
+        largest[i] = vec_max(largest[i], largest[i + half]);
+        squares[i] += squares[i + half];
+    }
     return (measures){largest[0], squares[0]};
 }
 
@@ -82,7 +84,8 @@ INLINE void measure_across(measures *all, matrix from, int64_t lines, int64_t de
             const float *data = (const float *)from.data + at * from.column_stride + line;
             measures m = {{0}, {0}}, *sum = &all[line / LANES];
             if (depth - at >= RUN && lines - line >= LANES)
-                UNROLLED for (int i = 0; i < RUN; i++) m = measure_more(m, vec_load(data + i * from.column_stride));
+                UNROLLED for (int i = 0; i < RUN; i++) m =
+                    measure_more(m, vec_load(data + i * from.column_stride));
             else
                 for (int i = 0; i < smaller(depth - at, RUN); i++)
                     m = measure_more(m, vec_load_up_to(data + i * from.column_stride, lines - line));
@@ -91,7 +94,8 @@ INLINE void measure_across(measures *all, matrix from, int64_t lines, int64_t de
 }
 
 // The norms of the lines whose squares could underflow or overflow as floats, and so break the bound.
-static __attribute__((noinline)) vec mend_norms(vec norms, ivec extreme, matrix from, int64_t lines, int64_t depth) {
+static __attribute__((noinline)) vec mend_norms(vec norms, ivec extreme, matrix from, int64_t lines,
+                                                int64_t depth) {
     for (int line = 0; line < smaller(lines, LANES); line++) {
         double squares = 0;
         for (int64_t at = 0; extreme[line] && at < depth; at++) {
@@ -107,7 +111,8 @@ static __attribute__((noinline)) vec mend_norms(vec norms, ivec extreme, matrix 
 INLINE vec choose_scales(measures m, matrix from, int64_t lines, int64_t depth) {
     vec by_norm = vec_sqrt(m.squares) * (1.0f / MOST_NORM);
     ivec extreme = (m.largest > 0) & ((m.largest < 0x1p-50f) | (m.largest > 0x1p50f));
-    if (vec_largest(vec_select(extreme, m.largest, (vec){0})) > 0) by_norm = mend_norms(by_norm, extreme, from, lines, depth);
+    if (vec_largest(vec_select(extreme, m.largest, (vec){0})) > 0)
+        by_norm = mend_norms(by_norm, extreme, from, lines, depth);
     vec scales = vec_max(vec_max(m.largest * (1.0f / MOST_ELEMENT), vec_splat(0x1p-125f)), by_norm);
     return vec_select(scales <= FLT_MAX, scales, vec_splat(NAN));
 }
@@ -127,7 +132,10 @@ INLINE void pack_scaled(panels to, side which, matrix from, int64_t lines, int64
         if (!along) measure_across(found, rest, count, depth);
         for (int64_t line = 0, i = 0; line < round_up(count, width); line += LANES, i++) {
             matrix group = matrix_at(rest, line, 0);
-            scales[i] = line >= count ? vec_splat(1) : choose_scales(along ? measure_along(group, count - line, depth) : found[i], group, count - line, depth);
+            scales[i] = line >= count
+                            ? vec_splat(1)
+                            : choose_scales(along ? measure_along(group, count - line, depth) : found[i],
+                                            group, count - line, depth);
             factors[i] = 1 / scales[i];
         }
         for (int64_t line = 0; line < count; line += width)
