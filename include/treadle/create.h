@@ -44,6 +44,7 @@ td_tensor *td_causal_mask(td_context *c, td_dtype dtype, int64_t queries, int64_
 typedef struct td_window_options {
     td_dtype dtype;
     bool symmetric; // default: periodic, which is the symmetric window of size + 1 without its last sample
+    double alpha;   // Hamming's alpha - (1 - alpha) cos(t), from 0 to 1; default: 0.54. ONNX has 25 / 46
 } td_window_options;
 
 // The cosine windows of signal processing, with NumPy's and PyTorch's coefficients. One of size 1 is [1].

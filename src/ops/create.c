@@ -138,6 +138,11 @@ static const cosine_window BLACKMAN = {"blackman_window", 0.42, 0.5, 0.08},
 static td_tensor *window(td_context *c, const cosine_window *w, td_tensor *out, int64_t size,
                          td_window_options options) {
     if (!check_shape(c, w->name, options.dtype, 1, &size)) return NULL;
+    if (!(options.alpha >= 0 && options.alpha <= 1) || (options.alpha != 0 && w != &HAMMING))
+        return refuse(c, "%s: alpha is %g; only Hamming's window has one, from 0 to 1", w->name,
+                      options.alpha);
+    cosine_window generalised = {w->name, options.alpha, 1 - options.alpha};
+    if (options.alpha != 0) w = &generalised;
     td_scope scope = td_scope_begin(c);
     if (size <= 1) return end_op_by_copy(c, w->name, scope, out, td_ones(c, options.dtype, TD_SHAPE(size)));
 

@@ -147,7 +147,7 @@ static void fit_plans(td_context *c, stepper *s, int64_t fixed, int64_t room) {
 }
 
 static bool check_options(td_context *c, const char *name, td_trainer_options o) {
-    if (o.batch < 1) refuse(c, "%s: batch is %lld", name, (long long)o.batch);
+    if (o.batch < 1 || o.batch > INT32_MAX) refuse(c, "%s: batch is %lld", name, (long long)o.batch);
     if (o.accumulate < 0 || o.accumulate > o.batch)
         refuse(c, "%s: a batch of %lld cannot be split into %lld parts", name, (long long)o.batch,
                (long long)o.accumulate);

@@ -151,7 +151,7 @@ static void making_and_reading(void **state) {
     SWEEP(y = td_eye(need(c), F32, need(SIZE(2)), need(SIZE(4))));
     SWEEP(y = td_causal_mask(need(c), F32, need(SIZE(2)), need(SIZE(4))));
 #define WINDOW(name)                                                                                         \
-    SWEEP(y = td_##name(need(c), need(SIZE(4)), (td_window_options){F32}));                                  \
+    SWEEP(y = td_##name(need(c), need(SIZE(4)), (td_window_options){F32, .alpha = need(0.0)}));              \
     SWEEP(y = td_##name##_into(need(c), output(out_row), need(SIZE(4)), (td_window_options){F32}))
     WINDOW(blackman_window);
     WINDOW(hann_window);

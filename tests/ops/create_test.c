@@ -46,6 +46,10 @@ static void windows_follow_their_formulas(void **state) {
         assert_values(c, td_hamming_window_into(c, any_view(c, TD_F64, TD_SHAPE(9), 0, 1), 9, options),
                       hamming, 1e-15);
     }
+    td_window_options onnx = {.alpha = 25.0 / 46};
+    assert_holds(c, td_hamming_window(c, 4, onnx), 4.0 / 46, 25.0 / 46, 1, 25.0 / 46);
+    td_hann_window(c, 4, onnx);
+    assert_refused(c, "only Hamming's window has one");
     assert_holds(c, td_hann_window(c, 1, (td_window_options){0}), 1);
     td_hann_window_into(c, td_zeros(c, TD_F32, TD_SHAPE(3)), 4, (td_window_options){0});
     assert_refused(c, "hann_window: out is f32 [3], but the result is f32 [4]");
