@@ -1,6 +1,7 @@
 // What a device is: buffers, and kernels over plain strided descriptors. It knows nothing of tensors.
 #pragma once
 
+#include "base/encoding.h"
 #include "base/failure.h"
 #include "base/layout.h"
 #include "device/model_kernels.h"
@@ -14,9 +15,6 @@ typedef enum kernel_id { KERNELS(KERNEL_ID) KERNEL_COUNT } kernel_id;
 #undef KERNEL_ID
 
 enum { MAX_INPUTS = PROGRAM_INPUTS + 1, MAX_OUTPUTS = PROGRAM_OUTPUTS };
-
-// How a buffer holds its elements. All but the first are read-only, in a layout that the device picks.
-typedef enum encoding { ENCODING_PLAIN, ENCODING_PACKED_F32 } encoding;
 
 typedef struct operand {
     void *buffer;

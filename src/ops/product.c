@@ -181,7 +181,7 @@ td_tensor *td_encode(td_context *c, td_tensor *weight) {
     static const op encode = {"encode", KERNEL_ENCODE};
     if (!check_rank(c, "encode", "weight", weight, 2, "[outputs, inputs]")) return NULL;
     td_scope scope = td_scope_begin(c);
-    td_tensor *encoded = tensor_new_encoded(c, ENCODING_PACKED_F32, td_size(weight, 0), td_size(weight, 1));
+    td_tensor *encoded = tensor_new_encoded(c, ENCODING_F32, td_size(weight, 0), td_size(weight, 1));
     op_launch(c, &encode, NULL, TENSORS(as_factor(c, weight, TD_F32)), &encoded, 1);
     return td_scope_return(c, scope, encoded);
 }

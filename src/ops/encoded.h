@@ -1,0 +1,13 @@
+// Making encoded tensors from weights as files store them.
+#pragma once
+
+#include "base/encoding.h"
+#include "treadle/common.h"
+
+// Puts rows [first, first + count) at `to`, end to end. It returns false, with the context failed, if it
+// cannot.
+typedef bool row_reader(td_context *c, void *to, int64_t first, int64_t count, void *user);
+
+// An encoded matrix, read a few rows at a time in their order. A row is whole blocks.
+td_tensor *encode_stored(td_context *c, encoding e, int64_t rows, int64_t columns, row_reader *read,
+                         void *user);
