@@ -86,7 +86,7 @@ typedef struct carver {
 } carver;
 
 static inline void *carve(carver *from, int64_t count, int64_t size) {
-    void *piece = from->start ? from->start + from->used : NULL;
+    void *piece = (void *)((uintptr_t)from->start + (uintptr_t)from->used);
     from->used += round_up(count * size, CACHE_LINE);
     return piece;
 }

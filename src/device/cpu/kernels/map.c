@@ -107,7 +107,8 @@ static void run_block(const worker *w, const launch *l, const space *s, const in
 
 // Each member takes one run of blocks, so that it streams through memory.
 static void run_blocks(const worker *w, const launch *l, const space *s) {
-    int64_t points = layout_count(l->outputs[0].layout), block[TD_MAX_RANK], counts[TD_MAX_RANK], total = 1;
+    int64_t points = layout_count(l->outputs[0].layout), total = 1;
+    int64_t block[TD_MAX_RANK] = {0}, counts[TD_MAX_RANK];
     int64_t wanted = clamped(round_up(points / (4 * w->team->count), 1024), 1024, BLOCK_POINTS);
     int64_t widest = s->crossed ? larger(CROSSED_SIDE, round_down(wanted / s->axes[1].size, 64)) : wanted;
     for (int i = 0; i < s->rank; i++) {
