@@ -5,7 +5,8 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_custom_command(OUTPUT comma/LC_NUMERIC COMMAND localedef -i de_DE -f ISO-8859-1 ./comma VERBATIM)
 
 add_library(test_support STATIC support.c comma/LC_NUMERIC)
-target_compile_definitions(test_support PRIVATE LOCALE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_definitions(test_support PRIVATE LOCALE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
+                           EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING}>)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC treadle_open PkgConfig::CMOCKA)
 

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "treadle/gradient.h"
 
@@ -30,6 +31,11 @@ void use_decimal_comma(void) {
     assert_non_null(setlocale(LC_NUMERIC, "comma"));
     unsetenv("LOCPATH");
     assert_string_equal(localeconv()->decimal_point, ",");
+}
+
+int fork_among_threads(void) {
+    if (EMULATED) skip();
+    return fork();
 }
 
 double noise(void) {

@@ -31,6 +31,9 @@ td_tensor *noisy(td_context *c, td_shape shape);
 // x's values in row-major order, valid until the current scope ends.
 const double *values_of(td_context *c, td_tensor *x);
 
+// fork(). Under qemu it skips the test instead: qemu 7 aborts if such a child starts threads of its own.
+int fork_among_threads(void);
+
 #define assert_ok(c) check_ok(c, __FILE__, __LINE__)
 void check_ok(td_context *c, const char *file, int line);
 

@@ -101,7 +101,7 @@ static void deliver(pass *p, const visit *v) {
     const slot *outputs = &p->slots.items[v->first_slot];
     if (!p->targets && !as_node(v->origin) && outputs->gradient)
         p->ops.deliver(p->context, p->ops.user, 0, v->origin, outputs->gradient);
-    for (size_t i = 0; v->has_target && i < p->target_count; i++) {
+    for (size_t i = 0; p->targets && v->has_target && i < p->target_count; i++) {
         td_tensor *gradient =
             p->targets[i]->origin == v->origin ? outputs[p->targets[i]->output].gradient : NULL;
         if (gradient) p->ops.deliver(p->context, p->ops.user, i, NULL, gradient);

@@ -36,8 +36,8 @@ bool config_resolve(td_context *c, const char *op, td_model_config *config);
 // A model with no layers, tokenizer or special ids yet.
 td_model *model_begin(td_context *c);
 
-// The decoder's layers, as a network that is yours to destroy. It may be partly made after a failure.
-td_layer *decoder_create(td_context *c, const td_model_config *resolved, td_network_options options);
+// The layers of a resolved config, as a network that is yours to destroy. A failure may leave it partly made.
+td_layer *decoder_create(td_context *c, const td_model_config *config, td_network_options options);
 
 // Returns the model, or destroys it after a failure.
 td_model *model_if_whole(td_context *c, td_model *model);

@@ -21,4 +21,4 @@ extern const block_style block_styles[FAMILY_COUNT];
 // Checks the options, and fills in their defaults but for the deviations. Errors begin with `op`.
 bool block_resolve(td_context *c, const char *op, td_block_options *options);
 
-cache_shape block_cache_shape(const td_block_options *resolved);
+cache_shape block_cache_shape(const td_block_options *o); // once resolved

@@ -61,6 +61,6 @@ td_tensor *td_linear_cross_entropy(td_context *c, td_tensor *x, td_tensor *weigh
     tape_record(c, NAME, scale_gradients, NULL, 0, TENSORS(x, weight, outputs[1], outputs[2]), &loss, 1);
     td_tensor *losses = td_retain(c, options.token_losses && context_ok(c) ? outputs[0] : NULL);
     loss = td_scope_return(c, scope, loss);
-    if (losses) *options.token_losses = tensor_adopt(c, losses);
+    if (options.token_losses && losses) *options.token_losses = tensor_adopt(c, losses);
     return loss;
 }

@@ -242,7 +242,7 @@ static void both_sides_of_a_fork_carry_on_with_one_context(void **state) {
     td_context *c = *state;
     put_text_file("text.txt", TEXT);
     do_everything(c, "before");
-    pid_t child = fork();
+    pid_t child = fork_among_threads();
     if (child == 0) {
         bool done = do_everything(c, "child");
         td_context_destroy(c);

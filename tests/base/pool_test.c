@@ -51,7 +51,7 @@ static void a_forked_child_gets_threads_of_its_own(void **state) {
     (void)state;
     pool *p = pool_create(&(failure){0}, THREADS);
     assert_true(runs_rightly(p, THREADS));
-    pid_t child = fork();
+    pid_t child = fork_among_threads();
     if (child == 0) _exit(!runs_rightly(p, THREADS));
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);

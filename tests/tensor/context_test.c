@@ -104,7 +104,7 @@ static void a_forked_child_carries_on_with_the_same_context(void **state) {
     td_context *c = *state;
     td_tensor *x = td_ones(c, TD_F32, TD_SHAPE(150, 150));
     td_matmul(c, x, x);
-    pid_t child = fork();
+    pid_t child = fork_among_threads();
     if (child == 0) _exit(td_item(c, td_min(c, td_matmul(c, x, x), (td_reduce_options){0})) == 150 ? 0 : 1);
     int status;
     waitpid(child, &status, 0);

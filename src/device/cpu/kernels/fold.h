@@ -8,7 +8,7 @@
 
 #if FLOATING
 #define TOTAL double
-#define MAGNITUDE(x) fabs(x)
+#define MAGNITUDE(x) fabs((double)(x))
 #define IS_NAN(x) ((x) != (x))
 #else
 #define TOTAL uint64_t
