@@ -4,7 +4,7 @@ The module has every function of the library under its own name. Those that take
 
 - The context is left out. It is the calling thread's.
 - A struct is passed as a list of one initialiser, since cffi zeroes the members left out only then.
-- A returned tensor is retained, and is the caller's to release.
+- The tensors that it makes belong to no scope, and are the caller's to release.
 """
 
 import re
@@ -19,8 +19,14 @@ FOLDER = Path(__file__).resolve().parent
 SYSTEM_TYPES = ["FILE", "size_t", "int32_t", "int64_t", "uint8_t", "uint16_t", "uint32_t", "uint64_t"]
 CONSTANTS = "#define TD_MAX_RANK ...\n#define TD_END ...\n"
 
-# Their results are not retained: they count references themselves, or also return through a pointer.
-UNRETAINED = re.compile(r"td_(retain|scope_return|linear_cross_entropy|\w+_into)")
+# How to retain the tensors that a function makes, where that is not just its result.
+RETAIN_OTHERWISE = {
+    "td_retain": "",
+    "td_top_k": "td_retain(c, made.values), td_retain(c, made.indices)",
+    "td_split": "for (size_t i = 0; i < count; i++) td_retain(c, parts[i])",
+    "td_gradients": "for (size_t i = 0; i < count; i++) td_retain(c, gradients[i])",
+    "td_linear_cross_entropy": "td_retain(c, made), td_retain(c, *options->token_losses)",
+}
 
 text = c_generator.CGenerator().visit
 
@@ -46,7 +52,7 @@ def takes_context(node: c_ast.Node) -> bool:
 
 def adapt(function: c_ast.Decl, structs: set[str]) -> tuple[str, str]:
     """The declaration that Python sees, and the definition that stands behind it."""
-    name, result, parameters = function.name, function.type.type, function.type.args.params
+    name, result, parameters = function.name, text(function.type.type), function.type.args.params
     del parameters[0]
     arguments = ["c"]
     for parameter in parameters:
@@ -56,16 +62,19 @@ def adapt(function: c_ast.Decl, structs: set[str]) -> tuple[str, str]:
             parameter.type = c_ast.PtrDecl([], parameter.type)
 
     declaration, call = text(function), f"{name}({', '.join(arguments)})"
-    if text(result) == "td_tensor *" and not UNRETAINED.fullmatch(name):
-        body = f"""td_scope scope = td_scope_begin(c);
-            td_tensor *kept = td_retain(c, td_scope_return(c, scope, {call}));
-            td_scope_end(c, scope);
-            return kept;"""
-    else:
-        body = f"{call};" if text(result) == "void" else f"return {call};"
+    makes_tensor = result == "td_tensor *" and not name.endswith("_into")
+    retain = RETAIN_OTHERWISE.get(name, "td_retain(c, made)" * makes_tensor)
+    body = f"{call};" if result == "void" else f"__auto_type made = {call};"
+    if retain:
+        on_failure = "else made = NULL;" * makes_tensor
+        body = f"""td_scope ours = td_scope_begin(c);
+            {body}
+            if (!td_error(c)) {{ {retain}; }} {on_failure}
+            td_scope_end(c, ours);"""
     definition = f"""static {declaration.replace(f"{name}(", f"adapted_{name}(")} {{
             td_context *c = thread_context();
             {body}
+            {"" if result == "void" else "return made;"}
         }}"""
     return declaration, definition
 

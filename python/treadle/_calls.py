@@ -1,4 +1,4 @@
-"""What every call into the library needs: errors, scopes, callbacks, and arguments as C takes them."""
+"""What every call into the library needs: errors, callbacks, and arguments as C takes them."""
 
 import os
 import threading
@@ -54,16 +54,6 @@ def checked(result: T) -> T:
 def owned(pointer: Pointer, destroy: Callable[[Pointer], None]) -> Pointer:
     """A call's result, which is destroyed when Python drops it."""
     return checked(ffi.gc(pointer, destroy) if pointer else pointer)
-
-
-@contextmanager
-def scope() -> Iterator[None]:
-    """For calls that leave tensors in the current scope, which are released at its end."""
-    mark = lib.td_scope_begin()
-    try:
-        yield
-    finally:
-        lib.td_scope_end([mark])
 
 
 class Callbacks(threading.local):

@@ -46,7 +46,14 @@ def unary_operator(function: Callable[..., Pointer]) -> Callable[[Tensor], Tenso
 
 
 def operator(function: Callable[..., Pointer]) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda a, b: adopt(function(a._handle, handle(b)))
+    def method(a: Tensor, b: Operand) -> Any:
+        try:
+            other = handle(b)
+        except TypeError:
+            return NotImplemented
+        return adopt(function(a._handle, other))
+
+    return method
 
 
 def operators(name: str) -> tuple[Callable[[Tensor, Operand], Tensor], ...]:
@@ -103,7 +110,8 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """A view with the axes in reverse order."""
-        return adopt(lib.td_permute(self._handle, [(self.ndim, list(range(self.ndim))[::-1])]))
+        rank = lib.td_rank(self._handle)
+        return adopt(lib.td_permute(self._handle, [(rank, tuple(range(rank - 1, -1, -1)))]))
 
     # Gradients
 
@@ -235,6 +243,8 @@ def tensor(values: Operand, dtype: DType | None = None) -> Tensor:
         source = from_dlpack(values)
     else:
         array = np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"cannot make a tensor of {values!r:.80}")
         source = from_dlpack(np.require(array, array.dtype.newbyteorder("="), ["ALIGNED"]))
         if dtype is None and source.dtype == DType.f64 and not hasattr(values, "dtype"):
             dtype = DType.f32
@@ -248,17 +258,21 @@ def from_dlpack(lender: _dlpack.Lender) -> Tensor:
     return adopt(_dlpack.borrow(lender))
 
 
+# Every op passes through here, so the names are looked up once.
+blank, collected, release = object.__new__, ffi.gc, lib.td_release
+
+
 def adopt(pointer: Pointer) -> Tensor:
     """The result of a call, whose reference it takes over."""
     if not pointer:
         raise take_error()
-    x = object.__new__(Tensor)
-    x._handle = ffi.gc(pointer, lib.td_release)
+    x = blank(Tensor)
+    x._handle = collected(pointer, release)
     return x
 
 
 def retain(pointer: Pointer) -> Tensor:
-    """A tensor that a scope or another object holds."""
+    """A tensor that another object holds."""
     return adopt(lib.td_retain(pointer))
 
 
@@ -293,10 +307,11 @@ def handle(x: Operand) -> Pointer:
     """An operand's pointer, which keeps it alive. Python's numbers yield to the other operand's dtype."""
     if type(x) is Tensor:
         return x._handle
+    # If one of these fails, the op that it was for reports that.
     if type(x) is float:
-        return adopt(lib.td_scalar(x))._handle
+        return collected(lib.td_scalar(x), release)
     if type(x) is int:
-        return adopt(lib.td_integer(x))._handle
+        return collected(lib.td_integer(x), release)
     return tensor(x)._handle
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ._calls import checked, scope
+from ._calls import checked
 from ._library import ffi, lib
-from ._tensor import Operand, Tensor, handle_if_any, handles, retain
+from ._tensor import Operand, Tensor, adopt, handle_if_any, handles
 
 
 @contextmanager
@@ -22,6 +22,5 @@ def gradients(y: Tensor, inputs: Sequence[Tensor], gradient: Operand | None = No
     """Like `y.backward`, but it stores nothing, and the inputs may be any tracked tensors."""
     listed, count = handles(inputs)
     found = ffi.new("td_tensor *[]", count)
-    with scope():
-        checked(lib.td_gradients(y._handle, handle_if_any(gradient), listed, found, count))
-        return [retain(each) for each in found]
+    checked(lib.td_gradients(y._handle, handle_if_any(gradient), listed, found, count))
+    return [adopt(each) for each in found]

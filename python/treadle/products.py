@@ -1,8 +1,8 @@
 """Matrix products, the coarse ops of transformers, and losses: product.h, transformer.h and loss.h."""
 
-from ._calls import Precision, as_precision, checked, nonzero, scope
+from ._calls import Precision, as_precision, checked, nonzero
 from ._library import ffi, lib
-from ._tensor import Operand, Tensor, adopt, apply, handle, handle_if_any, retain
+from ._tensor import Operand, Tensor, adopt, apply, handle, handle_if_any
 
 
 def matmul(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -86,9 +86,8 @@ def linear_cross_entropy(
     """The weighted loss of logits x @ weight.T, which are never held whole, and each token's own loss."""
     losses = ffi.new("td_tensor **")
     options = handle_if_any(token_weights), losses, as_precision(precision)
-    with scope():
-        loss = checked(lib.td_linear_cross_entropy(handle(x), handle(weight), handle(targets), [options]))
-        return retain(loss), retain(losses[0])
+    loss = checked(lib.td_linear_cross_entropy(handle(x), handle(weight), handle(targets), [options]))
+    return adopt(loss), adopt(losses[0])
 
 
 def mean_squared_error(prediction: Operand, target: Operand) -> Tensor:

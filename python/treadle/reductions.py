@@ -2,9 +2,9 @@
 
 from typing import NamedTuple, Protocol
 
-from ._calls import Sizes, as_axes, as_sizes, checked, forms, named, scope
+from ._calls import Sizes, as_axes, as_sizes, checked, forms, named
 from ._library import lib
-from ._tensor import Operand, Tensor, apply, handle, retain
+from ._tensor import Operand, Tensor, adopt, apply, handle
 
 
 class _Reduction(Protocol):
@@ -90,6 +90,5 @@ def top_k(
     if out is not None:
         checked(lib.td_top_k_into([(out[0]._handle, out[1]._handle)], *given))
         return Ranked(*out)
-    with scope():
-        ranked = checked(lib.td_top_k(*given))
-        return Ranked(retain(ranked.values), retain(ranked.indices))
+    ranked = checked(lib.td_top_k(*given))
+    return Ranked(adopt(ranked.values), adopt(ranked.indices))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ._calls import MAX_RANK, Sizes, as_axes, as_sizes, checked, from_text, nonzero, scope
+from ._calls import MAX_RANK, Sizes, as_axes, as_sizes, checked, from_text, nonzero
 from ._library import ffi, lib
-from ._tensor import Operand, Tensor, adopt, handle, retain
+from ._tensor import Operand, Tensor, adopt, handle
 
 
 def narrow(x: Operand, axis: int, start: int, length: int) -> Tensor:
@@ -21,9 +21,8 @@ def split(
         checked(lib.td_split_into(outs, handle(x), axis, list(sizes), len(sizes)))
         return list(out)
     parts = ffi.new("td_tensor *[]", len(sizes))
-    with scope():
-        checked(lib.td_split(handle(x), axis, list(sizes), parts, len(sizes)))
-        return [retain(part) for part in parts]
+    checked(lib.td_split(handle(x), axis, list(sizes), parts, len(sizes)))
+    return [adopt(part) for part in parts]
 
 
 def permute(x: Operand, axes: Sequence[int]) -> Tensor:
