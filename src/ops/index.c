@@ -120,7 +120,7 @@ static td_tensor *scatter(td_context *c, const index_options *kind, td_tensor *o
                           td_tensor *indices, td_tensor *source) {
     index_options options = *kind;
     options.axis = axis;
-    td_shape shape;
+    td_shape shape = {0};
     if (!check_selection(c, &options, x, indices, &shape) || !check_tensor(c, kind->name, "source", source))
         return NULL;
     bool fits = source->layout.rank <= shape.rank;

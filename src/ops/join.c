@@ -46,10 +46,10 @@ static bool check_parts(td_context *c, const char *name, td_tensor *const *parts
                         td_dtype *dtype, td_shape *shape) {
     if (!parts) return refuse(c, "%s: parts is NULL", name);
     if (count == 0 || count > INT32_MAX / 2) return refuse(c, "%s: cannot join %zu parts", name, count);
-    for (size_t i = 0; i < count; i++)
-        if (!parts[i] ? !refuse(c, "%s: part %zu is NULL", name, i)
-                      : !check_tensor(c, name, "a part", parts[i]))
-            return false;
+    for (size_t i = 0; i < count; i++) {
+        if (!parts[i]) return refuse(c, "%s: part %zu is NULL", name, i);
+        if (!check_tensor(c, name, "a part", parts[i])) return false;
+    }
     const layout *first = &parts[0]->layout;
     if (!check_axis(c, name, &j->axis, first->rank + j->stacked)) return false;
     if (first->rank + j->stacked > TD_MAX_RANK)
@@ -77,7 +77,7 @@ static bool check_parts(td_context *c, const char *name, td_tensor *const *parts
 static td_tensor *join(td_context *c, const char *name, td_tensor *out, td_tensor *const *parts, size_t count,
                        joint j) {
     td_dtype dtype = TD_F32;
-    td_shape shape;
+    td_shape shape = {0};
     if (!check_parts(c, name, parts, count, &j, &dtype, &shape)) return NULL;
     td_scope scope = td_scope_begin(c);
     td_tensor *y = destination(c, name, out, parts, (int)count, dtype, &shape);
