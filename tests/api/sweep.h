@@ -196,6 +196,7 @@ static td_tensor *spoil_tensor(td_tensor *x, int refused, const char *argument) 
     return x;
 }
 
+// NOLINTBEGIN(bugprone-signal-handler): the trial's process is lost anyway, and says which trial it was.
 static void report(const char *problem) {
     if (sweep.starving)
         printf("%s: with allocation %" PRId64 " failing: ", sweep.name, sweep.number);
@@ -211,6 +212,7 @@ static void report_signal(int number) {
     fflush(stdout);
     _exit(1);
 }
+// NOLINTEND(bugprone-signal-handler)
 
 static void begin_sweep(const char *call, const char *name) {
     int status;
