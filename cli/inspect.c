@@ -218,9 +218,9 @@ static json_object *read_config(td_context *c, const char *path) {
 int inspect_command(int argc, const char **argv) {
     static const usage inspect_usage = {
         .operands = "FILE",
-        .description =
-            "Lists the tensors and metadata of a SafeTensors file, a .npy file or a model's folder, without\n"
-            "reading their values. Shapes are in NumPy's order.",
+        .description = "Lists the tensors and metadata of a SafeTensors, GGUF or .npy file or a model's "
+                       "folder, without\n"
+                       "reading their values. Shapes are in NumPy's order.",
         .example = "treadle inspect my-model\ntreadle inspect weights.safetensors --json",
     };
     arguments given = parse_arguments(&inspect_usage, argc, argv);

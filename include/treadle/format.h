@@ -1,4 +1,4 @@
-// Tensors in files: SafeTensors, whole or in shards, and NumPy's .npy.
+// Tensors in files: SafeTensors, whole or in shards, GGUF, and NumPy's .npy.
 //
 // A failure names the file: TD_ERROR_FILE if it cannot be read or written, TD_ERROR_FORMAT if it is malformed
 // or cut short, TD_ERROR_UNSUPPORTED if it holds what Treadle does not handle. Values move a piece at a
@@ -43,23 +43,23 @@ char *td_load_config(td_context *c, const char *folder);
 // It belongs to no context, and several threads may read from it.
 typedef struct td_tensor_file td_tensor_file;
 
-// Opens a SafeTensors file, a .npy file (one tensor, named "array"), or a model's folder. In a folder,
-// model.safetensors.index.json decides which shards count; without one, the file is model.safetensors.
-// Yours to close, which accepts NULL.
+// Opens a SafeTensors or GGUF file, a .npy file (one tensor, named "array"), or a model's folder. In a
+// folder, model.safetensors.index.json decides which shards count; without one, the file is
+// model.safetensors. Yours to close, which accepts NULL.
 td_tensor_file *td_tensor_file_open(td_context *c, const char *path);
 void td_tensor_file_close(td_tensor_file *file);
 
 typedef struct td_tensor_entry {
     const char *name;
     const char *path;       // of the file or shard that holds it
-    const char *dtype_name; // td_dtype_name(dtype), or a name such as "f8_e4m3" if it is not readable
-    bool readable;          // whether Treadle has its dtype
+    const char *dtype_name; // td_dtype_name(dtype), or a name such as "q4_k" or "f8_e4m3"
+    bool readable;          // whether Treadle has its dtype. Quantised values are read as f32
     td_dtype dtype;
     td_shape shape;
     int64_t bytes;
 } td_tensor_entry;
 
-// "safetensors" or "npy".
+// "safetensors", "gguf" or "npy".
 const char *td_tensor_file_format(const td_tensor_file *file);
 
 // The tensors, in the header's order. These results and the metadata's are borrowed from the file, and are
@@ -68,6 +68,7 @@ size_t td_tensor_file_count(const td_tensor_file *file);
 const td_tensor_entry *td_tensor_file_entry(const td_tensor_file *file, size_t index);
 const td_tensor_entry *td_tensor_file_find(const td_tensor_file *file, const char *name);
 
+// GGUF's numbers are given as text, and its long arrays by their first items and their length.
 const td_metadata *td_tensor_file_metadata(const td_tensor_file *file, size_t index);
 const char *td_tensor_file_find_metadata(const td_tensor_file *file, const char *key);
 

@@ -111,7 +111,7 @@ static json read_json_header(failure *f, const input *in, int64_t *data_start) {
     input_read_at(f, in, 0, &start, (size_t)smaller(in->size, LENGTH_BYTES + 1));
     if (start.length > MAX_HEADER_BYTES ||
         (in->size > LENGTH_BYTES && (!start.first || !strchr("{ \t\r\n", start.first))))
-        fail(f, TD_ERROR_FORMAT, "%s: not a SafeTensors or .npy file", in->path);
+        fail(f, TD_ERROR_FORMAT, "%s: not a SafeTensors, GGUF or .npy file", in->path);
     *data_start = failed(f) ? 0 : LENGTH_BYTES + (int64_t)start.length;
     check_file_holds(f, in, *data_start);
 

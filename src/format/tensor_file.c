@@ -38,7 +38,7 @@ bool tensor_file_add(failure *f, td_tensor_file *file, stored_tensor tensor) {
     }
     tensor.entry.name = name;
     tensor.entry.path = tensor.values.in->path;
-    if (tensor.entry.readable) tensor.entry.dtype_name = td_dtype_name(tensor.entry.dtype);
+    if (!tensor.entry.dtype_name) tensor.entry.dtype_name = td_dtype_name(tensor.entry.dtype);
     tensor.values.dtype = tensor.entry.dtype;
     file->tensors.items[file->tensors.count++] = tensor;
     return true;
@@ -77,7 +77,6 @@ static const struct {
     {"PK\x03\x04",
      "a zip archive, as torch.save and numpy.savez write; save the tensors as SafeTensors or .npy"},
     {"\x80\x02\x8A\x0A", "a pickle, as torch.save once wrote; save the tensors as SafeTensors"},
-    {"GGUF", "a GGUF file, which Treadle does not read; use the model's SafeTensors folder"},
     {"<!DOCTYPE", "a web page, not the file that it links to; download that again"},
     {"<!doctype", "a web page, not the file that it links to; download that again"},
 };
@@ -93,6 +92,7 @@ static bool open_one_file(failure *f, td_tensor_file *file, const char *path) {
     if (!in || !input_read_at(f, in, 0, start, (size_t)smaller(in->size, sizeof start - 1))) return false;
     if (in->size == 0) return fail(f, TD_ERROR_FORMAT, "%s: the file is empty", path);
     if (starts_with(start, NPY_MAGIC)) return npy_read_header(f, file, in);
+    if (starts_with(start, GGUF_MAGIC)) return gguf_read_header(f, file, in);
     if (start[8] != '{')
         for (size_t i = 0; i < LENGTH(other_formats); i++)
             if (starts_with(start, other_formats[i].start))
@@ -167,6 +167,7 @@ void td_tensor_file_close(td_tensor_file *file) {
     td_free(file->inputs.items);
     td_free(file->tensors.items);
     td_free(file->metadata.items);
+    gguf_metadata_free(&file->gguf);
     table_free(&file->by_name);
     td_free(file->path);
     td_free(file);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "format/gguf_metadata.h"
 #include "format/transfer.h"
 #include "treadle/format.h"
 
@@ -17,13 +18,14 @@ struct td_tensor_file {
     LIST(stored_tensor) tensors;
     table by_name;
     LIST(td_metadata) metadata;
+    gguf_metadata gguf; // a GGUF file's, with its types
 };
 
 // Opens one of the files that hold the tensors, and keeps it open with `file`.
 input *tensor_file_add_input(failure *f, td_tensor_file *file, const char *path);
 
-// Adds a tensor under a copy of its name, which is new to the file. The dtype's name and the path are filled
-// in.
+// Adds a tensor under a copy of its name, which is new to the file. The path is filled in, and the dtype's
+// name if it has none.
 bool tensor_file_add(failure *f, td_tensor_file *file, stored_tensor tensor);
 
 // Adds a copy of both texts.
@@ -39,6 +41,8 @@ bool check_file_holds(failure *f, const input *in, int64_t bytes);
 bool safetensors_read_header(failure *f, td_tensor_file *file, const input *in);
 bool safetensors_read_index(failure *f, td_tensor_file *file, const char *index_path);
 bool npy_read_header(failure *f, td_tensor_file *file, const input *in);
+bool gguf_read_header(failure *f, td_tensor_file *file, const input *in);
 
+#define GGUF_MAGIC "GGUF"
 #define NPY_MAGIC "\x93NUMPY"
 #define NPY_ARRAY_NAME "array"

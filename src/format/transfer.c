@@ -86,6 +86,24 @@ static void make_native(char *bytes, int64_t count, stored_values from) {
         }
 }
 
+// Reads the next `count` values, which are whole blocks, and moves `from` past them.
+static void read_values(failure *f, char *values, int64_t count, stored_values *from) {
+    if (!from->blocks) {
+        input_read_at(f, from->in, from->offset, values, (size_t)(count * dtype_size(from->dtype)));
+        make_native(values, count, *from);
+        from->offset += count * dtype_size(from->dtype);
+        return;
+    }
+    enum { RUN = 64 * LARGE_BLOCK };
+    char blocks[2 * RUN]; // no encoding takes 16 bits an element
+    for (int64_t first = 0; first < count; first += RUN) {
+        int64_t run = smaller(RUN, count - first), bytes = encoding_bytes(from->blocks, run);
+        if (!input_read_at(f, from->in, from->offset, blocks, (size_t)bytes)) return;
+        encoding_decode((float *)values + first, from->blocks, blocks, run);
+        from->offset += bytes;
+    }
+}
+
 static layout reversed_axes(const layout *l) {
     layout reversed = *l;
     for (int axis = 0; axis < l->rank; axis++) {
@@ -102,12 +120,8 @@ bool transfer_in(td_context *c, td_tensor *out, stored_values from) {
     pieces p = cut(&l, from.dtype);
     td_tensor *buffer = buffer_for(c, &l, &p, from.dtype);
     while (context_may_run(c) && next_piece(&p, &piece)) {
-        int64_t count = layout_count(&piece), bytes = count * dtype_size(from.dtype);
-        char *values = address_of(out, &piece, buffer);
-        input_read_at(&c->failure, from.in, from.offset, values, (size_t)bytes);
-        make_native(values, count, from);
+        read_values(&c->failure, address_of(out, &piece, buffer), layout_count(&piece), &from);
         if (buffer) copy_piece(c, out, &piece, buffer, TO_TENSOR);
-        from.offset += bytes;
     }
     td_scope_end(c, scope);
     return context_ok(c);

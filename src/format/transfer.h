@@ -1,6 +1,7 @@
 // Moving a tensor's values to and from a file, a piece at a time.
 #pragma once
 
+#include "base/encoding.h"
 #include "base/file.h"
 #include "tensor/tensor.h"
 
@@ -15,6 +16,7 @@ typedef struct stored_values {
     td_dtype dtype;
     bool big_endian;
     bool column_major;
+    encoding blocks; // if they are quantised, and so are read as f32
 } stored_values;
 
 // The context is fine, `path` is not NULL, and no capture is in progress.

@@ -109,8 +109,8 @@ def test_text_from_a_file_cannot_act_on_a_terminal(treadle, tmp_path):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"Some notes, in plain text.\n", "not a SafeTensors or .npy file"),
-        (bytes(100), "not a SafeTensors or .npy file"),
+        (b"Some notes, in plain text.\n", "not a SafeTensors, GGUF or .npy file"),
+        (bytes(100), "not a SafeTensors, GGUF or .npy file"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         (b"<!DOCTYPE html><html></html>", "web page"),
         (b"PK\x03\x04" + bytes(30), "zip archive"),
