@@ -163,11 +163,42 @@ td_layer *td_embedding_layer(td_context *c, td_layer *parent, const char *name, 
 // Adds to each token the learned row for its position. Parameter: weight [rows, width].
 td_layer *td_position_layer(td_context *c, td_layer *parent, const char *name, td_embedding_options options);
 
+// How rotary embedding is stretched over a longer context than the one it was trained on.
+typedef enum td_scaling_kind {
+    TD_SCALING_NONE,
+    TD_SCALING_LINEAR, // every frequency is divided by `factor`
+    TD_SCALING_LLAMA3, // the slow ones are, the fast ones are not, and those between are blended
+    TD_SCALING_YARN,   // the same with another blend, and attention is sharpened
+    TD_SCALING_LISTED, // each has a divisor of its own, as in a GGUF file's rope_freqs
+} td_scaling_kind;
+
+#define TD_MAX_LISTED_PAIRS 128
+
+// A setting that the kind has no use for is refused.
+typedef struct td_rotary_scaling {
+    td_scaling_kind kind;
+    double factor;
+
+    // Llama 3 and YaRN. A pair is slow or fast by the turns that it makes in the original context.
+    int64_t original_context;
+    double slow_turns, fast_turns; // default: 1, and 4 for Llama 3 or 32 for YaRN
+
+    // YaRN. With m(x) = 1 + 0.1 x ln(factor), the turned columns are multiplied by m(mscale) /
+    // m(mscale_all_dim) if both are given, and otherwise by m(1). Latent attention also multiplies its scores
+    // by m(mscale_all_dim) squared.
+    double mscale, mscale_all_dim;
+    bool fractional_bounds; // the blend's ends are not rounded to whole pairs
+
+    double attention_factor; // YaRN and listed: if given, it multiplies the turned columns instead
+    float divisors[TD_MAX_LISTED_PAIRS]; // listed: one for each pair
+} td_rotary_scaling;
+
 // Rotary embedding: pair i of the columns turns by position * base^(-2i / width).
 typedef struct td_rotation {
     int64_t width;    // the columns that turn; 0: none
     double base;      // default: 10,000
     bool interleaved; // pair columns 2i and 2i + 1, not i and i + width / 2
+    td_rotary_scaling scaling;
 } td_rotation;
 
 // Turns the first columns of each head of x [tokens, heads, head width].
@@ -181,6 +212,10 @@ typedef struct td_attention_layer_options {
     bool bias;
     bool joined; // one linear layer "query_key_value" in place of "query", "key" and "value"
     td_rotation rotation;
+    int64_t window;      // if causal: a token sees only itself and the window - 1 before it; 0: no limit
+    bool no_output_bias; // `bias` leaves out "output"
+    bool head_norms;     // RMSNorms "query_norm" and "key_norm" over each head, before `transform`
+    double norm_epsilon; // theirs; default: 1e-5
 
     // If given, replaces the queries [tokens, heads, head width] and keys [tokens, kv heads, head width],
     // before any rotation. `user` must outlive the layer.
@@ -214,11 +249,16 @@ typedef enum td_family {
     TD_LLAMA,    // RMSNorm, rotary grouped-query attention, SwiGLU
     TD_GPT,      // LayerNorm, learned positions, multi-head attention, GELU, biases
     TD_DEEPSEEK, // RMSNorm, latent attention, SwiGLU
+    TD_MISTRAL,  // Llama with a window and no biases
+    TD_QWEN2,    // Llama with a window, and biases on the queries, keys and values
+    TD_QWEN3,    // Llama with a window, and a norm over each head's query and key
+    TD_SMOLLM3,  // Llama with a window, and blocks that do without rotation
 } td_family;
 
 #define TD_NO_RANK (-1)
 
-// A family ignores no setting: one that it has no use for is refused.
+// A family ignores no setting: one that it has no use for is refused. What is marked Llama is also for
+// the families made from it.
 typedef struct td_block_options {
     td_family family;
     int64_t width, heads;
@@ -234,9 +274,13 @@ typedef struct td_block_options {
     double rotary_base;  // Llama and DeepSeek; default: 10,000
     double norm_epsilon; // default: 1e-5
     td_activation activation;
-    bool attention_bias;    // Llama and DeepSeek; GPT always has biases
-    bool feed_forward_bias; // Llama
+    bool attention_bias;    // Llama, DeepSeek, Qwen3 and SmolLM3; GPT and Qwen2 always have theirs
+    bool feed_forward_bias; // Llama itself, and SmolLM3
     double deviation, output_deviation;
+
+    td_rotary_scaling rotary_scaling; // Llama and DeepSeek
+    int64_t window;                   // Mistral, Qwen and SmolLM3: as in td_attention_layer_options
+    bool no_rotation;                 // SmolLM3
 } td_block_options;
 
 // A causal pre-norm transformer block, with children "attention_norm", "attention", "feed_forward_norm" and

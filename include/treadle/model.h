@@ -1,4 +1,4 @@
-// Language models: one decoder for GPT-2, Llama and DeepSeek, kept as a Hugging Face folder.
+// Language models: one decoder for all the families of layer.h, kept as a Hugging Face folder.
 // generate.h and evaluate.h run them on text.
 #ifndef TREADLE_MODEL_H
 #define TREADLE_MODEL_H
@@ -16,6 +16,14 @@ typedef enum td_model_size {
     TD_BASE,  // about 124M
 } td_model_size;
 
+#define TD_MAX_LAYERS 1024
+
+// How one layer differs from the others.
+typedef struct td_layer_exception {
+    bool no_window;   // it sees the whole context
+    bool no_rotation; // SmolLM3
+} td_layer_exception;
+
 // The zero value is a tiny Llama over bytes. GPT-2 is {.size = TD_BASE, .block.family = TD_GPT,
 // .vocabulary = 50257}.
 typedef struct td_model_config {
@@ -25,9 +33,10 @@ typedef struct td_model_config {
     int64_t layers;
     bool untied;            // the output layer has its own matrix, and does not use the token embedding's
     td_block_options block; // the family, width, heads and so on
+    td_layer_exception exceptions[TD_MAX_LAYERS];
 } td_model_config;
 
-// "llama", "gpt" or "deepseek"; NULL for a value that is no family.
+// "llama", "gpt", "deepseek", "mistral", "qwen2", "qwen3" or "smollm3"; NULL for a value that is no family.
 const char *td_family_name(td_family family);
 
 // `config` with every default filled in. It fails, naming the setting, if no such model can be made.

@@ -43,11 +43,11 @@ class Evaluation(NamedTuple):
 
 
 class Model:
-    """A GPT-2, Llama or DeepSeek decoder. A new one has random weights, and reads bytes by default."""
+    """A decoder of one of the families. A new one has random weights, and reads bytes by default."""
 
     def __init__(
         self,
-        family: Literal["llama", "gpt", "deepseek"] = "llama",
+        family: Literal["llama", "gpt", "deepseek", "mistral", "qwen2", "qwen3", "smollm3"] = "llama",
         size: Literal["tiny", "small", "base"] = "tiny",
         *,
         layers: int = 0,

@@ -19,32 +19,36 @@ static td_tensor *decoder_forward(td_context *c, const void *state, td_tensor *i
     return td_forward(c, d->norm, x, batch);
 }
 
+// The branches start smaller the more there are, so that their sum does not grow with the depth.
+static td_block_options initial_block(const td_model_config *config, int64_t layer) {
+    td_block_options block = config_block(config, layer);
+    block.deviation = OR_DEFAULT(block.deviation, 1 / sqrt(3.0 * (double)block.width));
+    block.output_deviation =
+        OR_DEFAULT(block.output_deviation, block.deviation / sqrt(2.0 * (double)config->layers));
+    return block;
+}
+
 td_layer *decoder_create(td_context *c, const td_model_config *config, td_network_options options) {
     td_layer *network = custom_network(c, options, decoder_forward, sizeof(decoder), 1);
     decoder *d = td_layer_state(network);
     if (!d) return NULL;
 
-    // The branches start smaller the more there are, so that their sum does not grow with the depth.
-    td_block_options block = config->block;
-    block.deviation = OR_DEFAULT(block.deviation, 1 / sqrt(3.0 * (double)block.width));
-    block.output_deviation =
-        OR_DEFAULT(block.output_deviation, block.deviation / sqrt(2.0 * (double)config->layers));
-    const block_style *style = &block_styles[block.family];
+    const block_style *style = &block_styles[config->block.family];
+    int64_t width = config->block.width;
 
     // The largest matrices come first, so that encoding them as they load adds nothing to the peak memory.
-    d->tokens = td_embedding_layer(
-        c, network, "tokens", (td_embedding_options){config->vocabulary, block.width, EMBEDDING_DEVIATION});
-    d->output = layer_weight(config->untied ? linear_child(c, network, "output", block.width,
-                                                           config->vocabulary, false, EMBEDDING_DEVIATION)
+    d->tokens = td_embedding_layer(c, network, "tokens",
+                                   (td_embedding_options){config->vocabulary, width, EMBEDDING_DEVIATION});
+    d->output = layer_weight(config->untied ? linear_child(c, network, "output", width, config->vocabulary,
+                                                           false, EMBEDDING_DEVIATION)
                                             : d->tokens);
     if (!style->rotary)
-        d->positions =
-            td_position_layer(c, network, "positions",
-                              (td_embedding_options){config->context, block.width, EMBEDDING_DEVIATION});
+        d->positions = td_position_layer(c, network, "positions",
+                                         (td_embedding_options){config->context, width, EMBEDDING_DEVIATION});
     d->blocks = td_stack_layer(c, network, "blocks");
     for (int64_t i = 0; i < config->layers && context_ok(c); i++)
-        td_block_layer(c, d->blocks, NULL, block);
-    d->norm = style->norm_layer(c, network, "norm", (td_norm_options){block.width, block.norm_epsilon});
+        td_block_layer(c, d->blocks, NULL, initial_block(config, i));
+    d->norm = style->norm_layer(c, network, "norm", (td_norm_options){width, config->block.norm_epsilon});
     return network;
 }
 

@@ -6,7 +6,7 @@
 #include "nn/block.h"
 
 typedef enum setting_kind {
-    SETTING_SIZE,       // an int64_t. Null, and a default of 0, leave it to follow from the others
+    SETTING_SIZE,       // an int64_t. Null, or a default of 0, leaves it to follow from the others
     SETTING_RANK,       // an int64_t. Null is TD_NO_RANK
     SETTING_NUMBER,     // a double above 0
     SETTING_FLAG,       // a bool
@@ -18,13 +18,22 @@ typedef enum setting_kind {
 typedef struct setting {
     const char *key;
     setting_kind kind;
-    size_t offset;   // in td_model_config
-    double fallback; // what transformers takes when the key is missing
+    size_t offset;     // in td_model_config
+    double fallback;   // what transformers takes when the key is missing
+    const char *alias; // another key that it takes, or NULL
 } setting;
 
 typedef struct renaming {
     const char *ours, *theirs;
 } renaming;
+
+// Which layers slide, unless "layer_types" says.
+typedef enum window_rule {
+    WINDOW_NOWHERE,
+    WINDOW_EVERYWHERE,
+    WINDOW_IN_LATER_LAYERS,    // from "max_window_layers" on, if "use_sliding_window"
+    WINDOW_IN_UNTURNED_LAYERS, // those without rotation, if "use_sliding_window"
+} window_rule;
 
 // Each list ends in an empty entry.
 typedef struct hub_family {
@@ -34,6 +43,8 @@ typedef struct hub_family {
     const char *blocks;       // what stands between it and a block's number
     const renaming *layers;   // outside the blocks, or within one
     bool transposed_matrices; // those in blocks are stored [inputs, outputs]
+    window_rule window;
+    double rotary_base; // what transformers takes when none is given, if not the usual
 } hub_family;
 
 extern const hub_family hub_families[FAMILY_COUNT];

@@ -8,7 +8,7 @@
 #include "text/tokenizer.h"
 #include "treadle/view.h"
 
-enum { MAX_LAYERS = 1024, USUAL_HEAD_WIDTH = 64 };
+enum { USUAL_HEAD_WIDTH = 64 };
 
 static const struct preset {
     int64_t context, layers, width, heads;
@@ -28,6 +28,22 @@ static int64_t default_heads(const struct preset *preset, int64_t width) {
     return width % (2 * preset->heads) == 0 ? preset->heads : presets[TD_TINY].heads;
 }
 
+td_block_options config_block(const td_model_config *config, int64_t layer) {
+    td_block_options block = config->block;
+    if (config->exceptions[layer].no_window) block.window = 0;
+    block.no_rotation |= config->exceptions[layer].no_rotation;
+    return block;
+}
+
+static bool check_exceptions(td_context *c, const char *op, const td_model_config *config) {
+    for (int64_t i = 0; i < config->layers && context_ok(c); i++) {
+        if (!config->exceptions[i].no_rotation) continue;
+        td_block_options block = config_block(config, i);
+        block_resolve(c, op, &block);
+    }
+    return context_ok(c);
+}
+
 bool config_resolve(td_context *c, const char *op, td_model_config *config) {
     if ((size_t)config->size >= LENGTH(presets)) return refuse(c, "%s: %d is no size", op, (int)config->size);
     const struct preset *preset = &presets[config->size];
@@ -36,11 +52,12 @@ bool config_resolve(td_context *c, const char *op, td_model_config *config) {
     config->layers = OR_DEFAULT(config->layers, preset->layers);
     config->block.width = OR_DEFAULT(config->block.width, preset->width);
     config->block.heads = OR_DEFAULT(config->block.heads, default_heads(preset, config->block.width));
-    if (config->layers < 1 || config->layers > MAX_LAYERS)
+    if (config->layers < 1 || config->layers > TD_MAX_LAYERS)
         refuse(c, "%s: the number of layers is %lld; it must be from 1 to %d", op, (long long)config->layers,
-               MAX_LAYERS);
+               TD_MAX_LAYERS);
     return check_layer_size(c, op, "the vocabulary", config->vocabulary) &&
-           check_layer_size(c, op, "the context", config->context) && block_resolve(c, op, &config->block);
+           check_layer_size(c, op, "the context", config->context) && block_resolve(c, op, &config->block) &&
+           check_exceptions(c, op, config);
 }
 
 td_model_config td_model_config_resolve(td_context *c, td_model_config config) {

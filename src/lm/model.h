@@ -33,6 +33,9 @@ struct td_model {
 // td_model_config_resolve, whose errors begin with `op`.
 bool config_resolve(td_context *c, const char *op, td_model_config *config);
 
+// The options of one layer's block.
+td_block_options config_block(const td_model_config *config, int64_t layer);
+
 // A model with no layers, tokenizer or special ids yet.
 td_model *model_begin(td_context *c);
 

@@ -1,9 +1,10 @@
 // Reading and writing config.json and generation_config.json.
+#include "lm/settings.h"
+
 #include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "lm/family.h"
 
 // The first name of each activation is the one that is written.
 static const struct {
@@ -31,7 +32,7 @@ static const char *activation_name(td_activation activation) {
     return activation_names[i].name;
 }
 
-static double read_positive(json j, double fallback) {
+double read_positive(json j, double fallback) {
     double number = json_number_or(j, fallback);
     if (!(number > 0 && isfinite(number))) json_fail(j, TD_ERROR_FORMAT, "must be a number above 0");
     return number;
@@ -40,13 +41,14 @@ static double read_positive(json j, double fallback) {
 static void read_setting(json root, const setting *s, td_model_config *config) {
     void *field = (char *)config + s->offset;
     json j = json_field(root, s->key);
-    bool is_null = !json_present(j) && json_object_object_get_ex(root.value, s->key, NULL);
-    bool usual = s->fallback != 0 && !is_null; // Python takes None as false
+    if (s->alias) j = either(json_field(root, s->alias), j);
+    bool null = is_null(root, s->key), usual = s->fallback != 0 && !null; // Python takes None as false
     switch (s->kind) {
-    case SETTING_SIZE: *(int64_t *)field = json_integer_or(j, 1, MAX_LAYER_SIZE, (int64_t)s->fallback); break;
+    case SETTING_SIZE:
+        *(int64_t *)field = json_integer_or(j, 1, MAX_LAYER_SIZE, null ? 0 : (int64_t)s->fallback);
+        break;
     case SETTING_RANK:
-        *(int64_t *)field =
-            json_integer_or(j, 1, MAX_LAYER_SIZE, is_null ? TD_NO_RANK : (int64_t)s->fallback);
+        *(int64_t *)field = json_integer_or(j, 1, MAX_LAYER_SIZE, null ? TD_NO_RANK : (int64_t)s->fallback);
         break;
     case SETTING_NUMBER: *(double *)field = read_positive(j, s->fallback); break;
     case SETTING_FLAG: *(bool *)field = json_boolean_or(j, usual); break;
@@ -80,36 +82,14 @@ static void write_setting(json root, const setting *s, const td_model_config *co
     }
 }
 
-// The first of two fields that is present.
-static json either(json first, json second) {
-    return json_present(first) ? first : second;
-}
-
-// transformers 4 wrote "rope_theta" and "rope_scaling", and 5 writes "rope_parameters". They rank as in 5.
-static double read_rotary_base(json root) {
-    json scaling = json_field(root, "rope_scaling");
-    bool scaled = json_present(scaling) && json_expect(scaling, json_type_object) &&
-                  json_object_object_length(scaling.value) > 0;
-    json rotary = scaled ? scaling : json_field(root, "rope_parameters");
-
-    json type = either(json_field(rotary, "rope_type"), json_field(rotary, "type"));
-    if (strcmp(json_text_or(type, "default"), "default") != 0)
-        json_fail(type, TD_ERROR_UNSUPPORTED, "is \"%s\", a rotary scaling that Treadle lacks",
-                  json_text(type));
-    json share =
-        either(json_field(rotary, "partial_rotary_factor"), json_field(root, "partial_rotary_factor"));
-    if (json_number_or(share, 1) != 1)
-        json_fail(share, TD_ERROR_UNSUPPORTED, "must be 1: Treadle turns whole heads");
-    return read_positive(either(json_field(rotary, "rope_theta"), json_field(root, "rope_theta")),
-                         DEFAULT_ROTARY_BASE);
-}
-
 static td_family read_family(json root) {
     json type = json_field(root, "model_type");
     for (int family = 0; family < FAMILY_COUNT; family++)
         if (strcmp(json_text(type), hub_families[family].model_type) == 0) return (td_family)family;
     json_fail(type, TD_ERROR_UNSUPPORTED,
-              "is \"%s\", a family that Treadle lacks; it has llama, gpt2 and deepseek_v3", json_text(type));
+              "is \"%s\", a family that Treadle lacks; it has gpt2, llama, mistral, qwen2, qwen3, smollm3 "
+              "and deepseek_v3",
+              json_text(type));
     return TD_LLAMA;
 }
 
@@ -117,7 +97,8 @@ static void read_config(td_context *c, json root, td_model_config *config) {
     td_family family = config->block.family = read_family(root);
     for (const setting *s = hub_families[family].settings; s->key; s++)
         read_setting(root, s, config);
-    if (block_styles[family].rotary) config->block.rotary_base = read_rotary_base(root);
+    if (block_styles[family].rotary) read_rotary(root, config);
+    read_layer_kinds(root, config);
 
     json dense = json_field(root, "first_k_dense_replace"),
          quantized = json_field(root, "quantization_config");
@@ -127,6 +108,9 @@ static void read_config(td_context *c, json root, td_model_config *config) {
     if (json_present(quantized))
         json_fail(quantized, TD_ERROR_UNSUPPORTED,
                   "is set, but Treadle reads only f32, f16 and bf16 weights from a folder");
+    json overrides = json_field(root, "per_layer_config");
+    if (json_is(overrides, json_type_object) && json_first_entry(overrides))
+        json_fail(overrides, TD_ERROR_UNSUPPORTED, "is set, but Treadle's layers all have the same sizes");
     json causal = json_field(root, "is_causal");
     if (!json_boolean_or(causal, true)) json_fail(causal, TD_ERROR_UNSUPPORTED, "must be true in a decoder");
     if (context_ok(c) && !config_resolve(c, root.source, config)) c->failure.status = TD_ERROR_FORMAT;
@@ -209,13 +193,8 @@ json settings_to_json(failure *f, const td_model *model) {
     json_put_text(root, "model_type", hub->model_type);
     for (const setting *s = hub->settings; s->key; s++)
         write_setting(root, s, config);
-    if (style->rotary) {
-        json_put_number(root, "rope_theta", config->block.rotary_base);
-        json_put_null(root, "rope_scaling");
-        json rotary = json_put_object(root, "rope_parameters");
-        json_put_text(rotary, "rope_type", "default");
-        json_put_number(rotary, "rope_theta", config->block.rotary_base);
-    }
+    if (style->rotary) write_rotary(root, config);
+    write_layer_kinds(root, config);
     if (style->latent) {
         json_put_integer(root, "first_k_dense_replace", config->layers);
         json_put_integer(root, "num_nextn_predict_layers", 0);

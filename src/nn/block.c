@@ -6,10 +6,21 @@
 #include "treadle/element.h"
 #include "treadle/plan.h"
 
+#define LIKE_LLAMA td_rms_norm_layer, .rotary = true, .grouped = true, .gated = true
+
 const block_style block_styles[FAMILY_COUNT] = {
-    [TD_LLAMA] = {"llama", td_rms_norm_layer, .rotary = true, .grouped = true, .gated = true},
-    [TD_GPT] = {"gpt", td_layer_norm_layer, .biased = true, .joined = true},
-    [TD_DEEPSEEK] = {"deepseek", td_rms_norm_layer, .rotary = true, .latent = true, .gated = true},
+    [TD_LLAMA] = {"llama", LIKE_LLAMA, .attention_bias = BIAS_IF_ASKED, .feed_forward_bias = BIAS_IF_ASKED},
+    [TD_GPT] = {"gpt", td_layer_norm_layer, .joined = true, .attention_bias = BIAS_ALWAYS,
+                .feed_forward_bias = BIAS_ALWAYS},
+    [TD_DEEPSEEK] = {"deepseek", td_rms_norm_layer, .rotary = true, .latent = true, .gated = true,
+                     .attention_bias = BIAS_IF_ASKED},
+    [TD_MISTRAL] = {"mistral", LIKE_LLAMA, .may_have_window = true},
+    [TD_QWEN2] = {"qwen2", LIKE_LLAMA, .attention_bias = BIAS_ALWAYS, .no_output_bias = true,
+                  .may_have_window = true},
+    [TD_QWEN3] = {"qwen3", LIKE_LLAMA, .attention_bias = BIAS_IF_ASKED, .head_norms = true,
+                  .may_have_window = true},
+    [TD_SMOLLM3] = {"smollm3", LIKE_LLAMA, .attention_bias = BIAS_IF_ASKED,
+                    .feed_forward_bias = BIAS_IF_ASKED, .may_have_window = true, .may_skip_rotation = true},
 };
 
 typedef struct block {
@@ -29,6 +40,15 @@ static td_tensor *block_forward(td_context *c, const void *state, td_tensor *x, 
     return residual(c, b->feed_forward_norm, b->feed_forward, x, batch);
 }
 
+td_rotation block_rotation(const td_block_options *o) {
+    const block_style *style = &block_styles[o->family];
+    if (style->latent)
+        return (td_rotation){o->rotary_width, o->rotary_base, !o->rotary_halves, o->rotary_scaling};
+    if (!style->rotary) return (td_rotation){0};
+    int64_t head_width = OR_DEFAULT(o->head_width, o->width / larger(o->heads, 1));
+    return (td_rotation){head_width, o->rotary_base, false, o->rotary_scaling};
+}
+
 static td_attention_layer_options multi_head_options(const td_block_options *o) {
     const block_style *style = &block_styles[o->family];
     return (td_attention_layer_options){
@@ -39,7 +59,11 @@ static td_attention_layer_options multi_head_options(const td_block_options *o) 
         .causal = true,
         .bias = o->attention_bias,
         .joined = style->joined,
-        .rotation = {.width = style->rotary ? o->head_width : 0, .base = o->rotary_base},
+        .rotation = o->no_rotation ? (td_rotation){0} : block_rotation(o),
+        .window = o->window,
+        .no_output_bias = style->no_output_bias,
+        .head_norms = style->head_norms,
+        .norm_epsilon = o->norm_epsilon,
         .deviation = o->deviation,
         .output_deviation = o->output_deviation,
     };
@@ -52,7 +76,7 @@ static td_latent_attention_options latent_options(const td_block_options *o) {
         .query_rank = o->query_rank == TD_NO_RANK ? 0 : o->query_rank,
         .kv_rank = o->kv_rank,
         .head_width = o->head_width,
-        .rotation = {.width = o->rotary_width, .base = o->rotary_base, .interleaved = !o->rotary_halves},
+        .rotation = block_rotation(o),
         .value_width = o->value_width,
         .bias = o->attention_bias,
         .deviation = o->deviation,
@@ -67,7 +91,12 @@ static const char *foreign_setting(const td_block_options *o) {
     if (!style->grouped && !style->latent && o->head_width && o->head_width != o->width / o->heads)
         return "a head width other than width / heads";
     if (!style->rotary && o->rotary_base != 0) return "a rotary base";
-    if (style->latent) return o->feed_forward_bias ? "feed-forward biases" : NULL;
+    if (!style->rotary && o->rotary_scaling.kind != TD_SCALING_NONE) return "rotary scaling";
+    if (!style->may_have_window && o->window) return "a window";
+    if (!style->may_skip_rotation && o->no_rotation) return "a block without rotation";
+    if (style->attention_bias == BIAS_NEVER && o->attention_bias) return "attention biases";
+    if (style->feed_forward_bias == BIAS_NEVER && o->feed_forward_bias) return "feed-forward biases";
+    if (style->latent) return NULL;
     if (o->query_rank) return "a query rank";
     if (o->kv_rank) return "a key-value rank";
     if (o->rotary_width || o->rotary_halves) return "rotary columns of their own";
@@ -90,7 +119,10 @@ bool block_resolve(td_context *c, const char *op, td_block_options *o) {
     if (!check_layer_size(c, op, "the width", o->width) ||
         !check_layer_size(c, op, "the number of heads", o->heads))
         return false;
-    if (!(style->latent && o->value_width) && !check_heads(c, op, o->width, o->heads)) return false;
+    // transformers refuses a Llama whose heads do not divide its width, whatever their own width.
+    bool sized_heads =
+        style->latent ? o->value_width : style->grouped && o->head_width && o->family != TD_LLAMA;
+    if (!sized_heads && !check_heads(c, op, o->width, o->heads)) return false;
     const char *foreign = foreign_setting(o);
     if (foreign)
         return refuse(c, "%s: the %s family cannot have %s; leave that out", op, style->name, foreign);
@@ -101,7 +133,8 @@ bool block_resolve(td_context *c, const char *op, td_block_options *o) {
     o->activation = OR_DEFAULT(o->activation, style->gated ? TD_SILU : TD_GELU_TANH);
     o->norm_epsilon = OR_DEFAULT(o->norm_epsilon, DEFAULT_NORM_EPSILON);
     if (style->rotary) o->rotary_base = OR_DEFAULT(o->rotary_base, DEFAULT_ROTARY_BASE);
-    if (style->biased) o->attention_bias = o->feed_forward_bias = true;
+    o->attention_bias |= style->attention_bias == BIAS_ALWAYS;
+    o->feed_forward_bias |= style->feed_forward_bias == BIAS_ALWAYS;
     if (style->latent) {
         fill_in_latent(o);
         td_latent_attention_options latent = latent_options(o);
@@ -116,6 +149,8 @@ bool block_resolve(td_context *c, const char *op, td_block_options *o) {
         td_attention_layer_options attention = multi_head_options(o);
         attention_resolve(c, op, &attention);
     }
+    td_rotation rotation = block_rotation(o);
+    if (style->rotary && rotation_resolve(c, op, &rotation)) o->rotary_scaling = rotation.scaling;
     return check_layer_size(c, op, "the feed-forward width", o->feed_forward) &&
            check_layer_number(c, op, "the norms' epsilon", o->norm_epsilon) &&
            check_activation(c, op, o->activation);

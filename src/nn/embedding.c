@@ -35,11 +35,11 @@ td_layer *td_position_layer(td_context *c, td_layer *parent, const char *name, t
 }
 
 static td_tensor *rotary_forward(td_context *c, const void *state, td_tensor *x, const td_batch *batch) {
-    return pass_rotate(c, x, *(const td_rotation *)state, 0, batch);
+    return pass_rotate(c, x, state, 0, batch);
 }
 
 td_layer *td_rotary_layer(td_context *c, td_layer *parent, const char *name, td_rotation rotation) {
-    if (!check_rotation(c, "rotary_layer", rotation)) return NULL;
+    if (!rotation_resolve(c, "rotary_layer", &rotation)) return NULL;
     td_layer *layer = add_layer(c, "rotary_layer", parent, name, rotary_forward, sizeof rotation, 3);
     if (layer) *(td_rotation *)layer->state = rotation;
     return layer;

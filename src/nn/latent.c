@@ -15,6 +15,14 @@ typedef struct latent_attention {
     td_layer *latent, *latent_norm, *latent_up, *output;
 } latent_attention;
 
+static td_attention_options attention_options_of(td_context *c, const td_latent_attention_options *o,
+                                                 const td_batch *batch) {
+    td_attention_options options = pass_attention(c, true, batch);
+    options.scale =
+        rotation_score_factor(&o->rotation.scaling) / sqrt((double)(o->head_width + o->rotation.width));
+    return options;
+}
+
 // In both forms: q [tokens, heads, head width + rotary width], latent [tokens, kv rank] and
 // rotary_key [tokens, 1, rotary width] -> [tokens, heads, value width].
 
@@ -27,7 +35,7 @@ static td_tensor *attend_expanded(td_context *c, const latent_attention *a, td_t
              (int64_t[]){o->head_width, o->value_width}, key_value, 2);
     td_tensor *shared = td_expand(c, rotary_key, TD_SHAPE(-1, o->heads, -1));
     td_tensor *k = td_concatenate(c, TD_TENSORS(key_value[0], shared), 2);
-    return td_attention(c, q, k, key_value[1], pass_attention(c, true, batch));
+    return td_attention(c, q, k, key_value[1], attention_options_of(c, o, batch));
 }
 
 // x [tokens, heads, m] times each head's own matrix [heads, m, n] -> [tokens, heads, n].
@@ -48,8 +56,7 @@ static td_tensor *attend_absorbed(td_context *c, const latent_attention *a, td_t
     td_tensor *absorbed = td_concatenate(c, TD_TENSORS(per_head(c, query[0], matrices[0]), query[1]), 2);
     td_tensor *keys =
         pass_remember(c, td_concatenate(c, TD_TENSORS(td_unsqueeze(c, latent, 1), rotary_key), 2), batch);
-    td_attention_options options = pass_attention(c, true, batch);
-    options.scale = 1 / sqrt((double)(o->head_width + o->rotation.width));
+    td_attention_options options = attention_options_of(c, o, batch);
     td_tensor *mixed = td_attention(c, absorbed, keys, td_narrow(c, keys, 2, 0, o->kv_rank), options);
     return per_head(c, mixed, td_transpose(c, matrices[1], 1, 2));
 }
@@ -62,12 +69,12 @@ static td_tensor *latent_forward(td_context *c, const void *state, td_tensor *x,
     td_tensor *q =
         o->query_rank ? td_forward(c, a->query_norm, td_forward(c, a->query_down, x, batch), batch) : x;
     q = part_heads(c, td_forward(c, a->query, q, batch), o->heads);
-    q = pass_rotate(c, q, o->rotation, o->head_width, batch);
+    q = pass_rotate(c, q, &o->rotation, o->head_width, batch);
 
     td_tensor *parts[2];
     td_split(c, td_forward(c, a->latent, x, batch), 1, (int64_t[]){o->kv_rank, o->rotation.width}, parts, 2);
     td_tensor *latent = td_forward(c, a->latent_norm, parts[0], batch);
-    td_tensor *rotary_key = pass_rotate(c, td_unsqueeze(c, parts[1], 1), o->rotation, 0, batch);
+    td_tensor *rotary_key = pass_rotate(c, td_unsqueeze(c, parts[1], 1), &o->rotation, 0, batch);
 
     td_tensor *y =
         (batch->pass->cache ? attend_absorbed : attend_expanded)(c, a, q, latent, rotary_key, batch);
@@ -82,7 +89,8 @@ bool latent_attention_resolve(td_context *c, const char *op, td_latent_attention
            (o->query_rank == 0 || check_layer_size(c, op, "the query rank", o->query_rank)) &&
            check_layer_size(c, op, "the key-value rank", o->kv_rank) &&
            check_layer_size(c, op, "the head width", o->head_width) &&
-           check_layer_size(c, op, "the value width", o->value_width) && check_rotation(c, op, o->rotation) &&
+           check_layer_size(c, op, "the value width", o->value_width) &&
+           rotation_resolve(c, op, &o->rotation) &&
            check_deviations(c, op, o->deviation, o->output_deviation);
 }
 

@@ -1,8 +1,6 @@
 // Positions, and the attention bounds and rotary angles that are made from them once a pass.
 #include "nn/pass.h"
 
-#include <math.h>
-
 #include "treadle/create.h"
 #include "treadle/element.h"
 #include "treadle/index.h"
@@ -58,38 +56,35 @@ td_tensor *part_sequences(td_context *c, td_tensor *y, const td_tensor *x) {
     return td_reshape(c, y, parted);
 }
 
-bool check_rotation(td_context *c, const char *op, td_rotation rotation) {
-    if (rotation.width % 2 != 0)
-        refuse(c, "%s: rotary embedding turns pairs of columns, but is given %lld; make that width even", op,
-               (long long)rotation.width);
-    return check_layer_size(c, op, "the rotary width", rotation.width) &&
-           check_layer_number(c, op, "the rotary base", rotation.base);
+static double pair_frequency(const int64_t *pair, void *rotation) {
+    return rotation_frequency(rotation, *pair);
 }
 
-// Radians a position. They are rounded as in transformers, since far positions magnify the difference.
-static double pair_frequency(const int64_t *pair, void *user) {
-    const td_rotation *rotation = user;
-    float exponent = (float)(2 * *pair) / (float)rotation->width;
-    return 1.0F / powf((float)OR_DEFAULT(rotation->base, DEFAULT_ROTARY_BASE), exponent);
-}
-
-td_tensor *pass_rotate(td_context *c, td_tensor *x, td_rotation rotation, int64_t start,
-                       const td_batch *batch) {
-    if (rotation.width == 0) return x;
+static void make_angles(td_context *c, const td_rotation *rotation, const td_batch *batch) {
     struct td_pass *pass = batch->pass;
-    if (pass->rotation.width != rotation.width || pass->rotation.base != rotation.base) {
-        td_tensor *frequencies =
-            td_from_function(c, TD_F32, TD_SHAPE(rotation.width / 2), pair_frequency, &rotation);
-        td_tensor *angles =
-            td_multiply(c, td_unsqueeze(c, batch->positions, 1), frequencies); // [tokens, pairs]
-        td_release(c, pass->cosine);
-        td_release(c, pass->sine);
-        pass->cosine = td_retain(c, td_cos(c, angles));
-        pass->sine = td_retain(c, td_sin(c, angles));
-        pass->rotation = rotation;
+    pass->rotation = *rotation;
+    td_tensor *frequencies =
+        td_from_function(c, TD_F32, TD_SHAPE(rotation->width / 2), pair_frequency, &pass->rotation);
+    td_tensor *angles = td_multiply(c, td_unsqueeze(c, batch->positions, 1), frequencies); // [tokens, pairs]
+    td_tensor *cosine = td_cos(c, angles), *sine = td_sin(c, angles);
+    double magnitude = rotation_magnitude(&rotation->scaling);
+    if (magnitude != 1) {
+        cosine = td_multiply(c, cosine, td_scalar(c, magnitude));
+        sine = td_multiply(c, sine, td_scalar(c, magnitude));
     }
+    td_release(c, pass->cosine);
+    td_release(c, pass->sine);
+    pass->cosine = td_retain(c, cosine);
+    pass->sine = td_retain(c, sine);
+}
+
+td_tensor *pass_rotate(td_context *c, td_tensor *x, const td_rotation *rotation, int64_t start,
+                       const td_batch *batch) {
+    if (rotation->width == 0) return x;
+    const struct td_pass *pass = batch->pass;
+    if (!rotations_agree(&pass->rotation, rotation)) make_angles(c, rotation, batch);
     return td_rotary(c, x, pass->cosine, pass->sine,
-                     (td_rotary_options){.interleaved = rotation.interleaved, .start = start});
+                     (td_rotary_options){.interleaved = rotation->interleaved, .start = start});
 }
 
 td_tensor *pass_remember(td_context *c, td_tensor *x, const td_batch *batch) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nn/cache.h"
-#include "nn/layer.h"
+#include "nn/rotation.h"
 #include "treadle/transformer.h"
 
 struct td_pass {
@@ -35,10 +35,8 @@ td_tensor *join_sequences(td_context *c, const td_layer *layer, td_tensor *x, td
 // Undoes that for the layer's result: y [tokens, ...] gets the two leading axes of x.
 td_tensor *part_sequences(td_context *c, td_tensor *y, const td_tensor *x);
 
-bool check_rotation(td_context *c, const char *op, td_rotation rotation);
-
 // x [tokens, heads, width], with the columns from `start` turned by each token's position.
-td_tensor *pass_rotate(td_context *c, td_tensor *x, td_rotation rotation, int64_t start,
+td_tensor *pass_rotate(td_context *c, td_tensor *x, const td_rotation *rotation, int64_t start,
                        const td_batch *batch);
 
 // Keys or values [tokens, heads, width] as attention is to see them: x itself, or with a cache the next of

@@ -4,13 +4,19 @@
 #include "support.h"
 #include "treadle/treadle.h"
 
-enum { FAMILIES = 3, VOCABULARY = 257 };
+enum { FAMILIES = TD_SMOLLM3 + 1, VOCABULARY = 257 };
 
 // Its weights are large, so that attention is sharp and a wrong key shows.
 static inline td_model *small_model(td_context *c, int family, int64_t context, uint64_t seed) {
     td_block_options block = {(td_family)family, 16, 4, family == TD_LLAMA ? 2 : 0, .feed_forward = 24,
                               .deviation = 0.4};
     td_model_config config = {.context = context, .layers = 2, .block = block};
+    if (family >= TD_MISTRAL) config.block.window = 5;
+    config.exceptions[0].no_window = family == TD_QWEN2;
+    config.exceptions[1].no_rotation = family == TD_SMOLLM3;
+    if (family == TD_QWEN3) config.block.rotary_scaling = (td_rotary_scaling){TD_SCALING_YARN, 4, 32};
+    if (family == TD_MISTRAL)
+        config.block.rotary_scaling = (td_rotary_scaling){TD_SCALING_LISTED, .divisors = {1.5F, 7}};
     return td_model_create(c, config, (td_model_options){.seed = seed});
 }
 

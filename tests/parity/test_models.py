@@ -1,5 +1,6 @@
 """Treadle and transformers read each other's folders, and get the same loss and text from them."""
 
+import copy
 import json
 import shutil
 
@@ -18,11 +19,27 @@ ROTARY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 8, "
 ROTARY |= {"max_position_embeddings": CONTEXT}
 LATENT = {"num_key_value_heads": 8, "first_k_dense_replace": 2, "q_lora_rank": 12, "kv_lora_rank": 10}
 LATENT |= {"qk_nope_head_dim": 5, "qk_rope_head_dim": 6, "v_head_dim": 7}
+GROUPED = ROTARY | {"num_key_value_heads": 2}
 FAMILIES = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": CONTEXT},
     "llama": ROTARY,
     "deepseek_v3": ROTARY | LATENT,
+    "mistral": GROUPED,
+    "qwen2": GROUPED,
+    "qwen3": GROUPED | {"head_dim": 16},
+    "smollm3": GROUPED | {"pad_token_id": None},
 }
+
+# With these, the blends of Llama 3 and YaRN have pairs at both ends and between.
+STRETCHED = {"rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 12}
+LINEAR = {"rope_type": "linear", "factor": 2.5}
+LLAMA3 = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 0.3, "high_freq_factor": 1.5}
+YARN = STRETCHED | {"rope_type": "yarn"}
+NARROW_YARN = YARN | {"beta_fast": 1.0, "beta_slow": 0.2}
+DIVISORS = [1.0, 1.5, 4.0, 0.5]
+LISTED = STRETCHED | {"rope_type": "longrope", "short_factor": DIVISORS, "long_factor": DIVISORS}
+WINDOW = {"use_sliding_window": True, "sliding_window": 7}
+SLIDING, FULL = "sliding_attention", "full_attention"
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +66,7 @@ def save(trained, tmp_path):
 
     def save_model(family, dtype=torch.float32, shard="1GB", **settings):
         torch.manual_seed(0)
-        config = AutoConfig.for_model(family, **SHARED | FAMILIES[family] | settings)
+        config = AutoConfig.for_model(family, **copy.deepcopy(SHARED | FAMILIES[family] | settings))
         model = AutoModelForCausalLM.from_config(config)
         for parameter in model.parameters():
             parameter.data += 0.25 * torch.randn_like(parameter)
@@ -58,6 +75,15 @@ def save(trained, tmp_path):
         return tmp_path / "model"
 
     return save_model
+
+
+def read_config(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+def change_config(folder, without=(), **settings):
+    config = {key: value for key, value in read_config(folder).items() if key not in without}
+    (folder / "config.json").write_text(json.dumps(config | settings))
 
 
 @torch.no_grad()
@@ -112,6 +138,24 @@ def test_the_saved_tokenizer_gives_bytes(trained, arch):
         ("deepseek_v3", {"rms_norm_eps": 0.1, "rope_theta": 50.0}),
         ("deepseek_v3", {"q_lora_rank": None, "tie_word_embeddings": True}),
         ("deepseek_v3", {"rope_interleave": False, "attention_bias": True}),
+        ("llama", {"head_dim": 8, "rope_parameters": LINEAR}),
+        ("llama", {"head_dim": 16, "rope_parameters": LLAMA3}),
+        ("llama", {"head_dim": 8, "rope_parameters": LISTED}),
+        ("llama", {"head_dim": 16, "rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
+        ("deepseek_v3", {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.7}}),
+        ("deepseek_v3", {"rope_parameters": NARROW_YARN}),
+        ("mistral", {"sliding_window": 7, "dtype": torch.bfloat16, "shard": "10KB"}),
+        ("mistral", {"sliding_window": None, "num_attention_heads": 6, "head_dim": 4}),
+        ("qwen2", {"sliding_window": 7, "max_window_layers": 0, "tie_word_embeddings": True}),
+        (
+            "qwen2",
+            WINDOW | {"max_window_layers": 1, "num_attention_heads": 2, "rope_parameters": NARROW_YARN},
+        ),
+        ("qwen3", {"rms_norm_eps": 0.1, "attention_bias": True, "dtype": torch.float16}),
+        ("qwen3", WINDOW | {"layer_types": [SLIDING, FULL]}),
+        ("qwen3", {"rope_parameters": NARROW_YARN | {"truncate": False, "attention_factor": 1.3}}),
+        ("smollm3", {"no_rope_layers": [0, 1], "attention_bias": True, "mlp_bias": True}),
+        ("smollm3", WINDOW | {"no_rope_layer_interval": 2}),
     ],
     ids=str,
 )
@@ -121,19 +165,59 @@ def test_treadle_loads_what_transformers_saved_and_saves_it_again(treadle, save,
     tuned = folder.with_name("tuned")
     treadle("train", text, "--from", folder, "--out", tuned, "--steps", 1, "--lr", 1e-30, "--val", "none")
     assert_same_results(treadle, tuned, text)
+    assert read_config(tuned)["model_type"] == family
     assert treadle.summary("eval", tuned, text, "--against", folder)["kl"] == pytest.approx(0, abs=1e-9)
 
 
-def test_both_spellings_of_the_rotary_base_are_read_and_written(treadle, trained, save, text):
-    folder = save("llama", rope_theta=50.0)
+@pytest.mark.parametrize(
+    "scaling", [{"rope_type": "default"}, LINEAR, LLAMA3, YARN], ids=lambda s: s["rope_type"]
+)
+def test_both_spellings_of_rotary_embedding_are_read_and_written(treadle, save, text, scaling):
+    folder = save("llama", head_dim=16, rope_parameters=scaling | {"rope_theta": 50.0})
     expected = treadle.summary("eval", folder, text)
-    config = json.loads((folder / "config.json").read_text())
-    del config["rope_parameters"]
-    (folder / "config.json").write_text(json.dumps(config | {"rope_theta": 50, "rope_scaling": None}))
+    older = {key.replace("rope_type", "type"): value for key, value in scaling.items() if key != "rope_theta"}
+    change_config(folder, without=["rope_parameters"], rope_theta=50, rope_scaling=older)
     assert treadle.summary("eval", folder, text) == expected
 
-    written = json.loads((trained["llama"] / "config.json").read_text())
-    assert written["rope_theta"] == written["rope_parameters"]["rope_theta"] == 10000
+    tuned = folder.with_name("tuned")
+    treadle("train", text, "--from", folder, "--out", tuned, "--steps", 1, "--val", "none")
+    written = read_config(tuned)
+    assert written["rope_parameters"].items() >= (scaling | {"rope_theta": 50}).items()
+    assert written["rope_parameters"] == (written["rope_scaling"] or scaling) | {
+        "rope_theta": written["rope_theta"]
+    }
+
+
+@pytest.mark.parametrize(
+    ("family", "without", "settings"),
+    [
+        (
+            "qwen2",
+            ["layer_types"],
+            {"use_sliding_window": False, "sliding_window": 7, "max_window_layers": 0},
+        ),
+        ("qwen3", ["layer_types", "rope_parameters"], WINDOW | {"max_window_layers": 1}),
+        (
+            "smollm3",
+            ["layer_types", "no_rope_layers", "rope_parameters"],
+            WINDOW | {"no_rope_layer_interval": 2},
+        ),
+        ("mistral", [], {"sliding_window": 7, "layer_types": [FULL, SLIDING]}),
+        (
+            "llama",
+            [],
+            {"sliding_window": CONTEXT, "original_max_position_embeddings": 30, "rope_scaling": YARN},
+        ),
+        ("gpt2", ["n_head"], {"num_attention_heads": 2}),
+    ],
+    ids=str,
+)
+def test_a_config_written_by_hand_means_what_it_does_to_transformers(
+    treadle, save, text, family, without, settings
+):
+    folder = save(family)
+    change_config(folder, without, **settings)
+    assert_same_results(treadle, folder, text)
 
 
 def as_first_published(tensors):
@@ -162,8 +246,7 @@ def test_other_layouts_of_the_same_weights_give_the_same_results(treadle, save, 
 
 def test_a_tied_config_over_two_different_matrices_uses_both(treadle, save, text):
     folder = save("llama", tie_word_embeddings=False)
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
+    change_config(folder, tie_word_embeddings=True)
     assert_same_results(treadle, folder, text)
 
 
