@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from ._library import ffi, lib
 
 Pointer = Any
@@ -17,6 +19,7 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_RANK: int = lib.TD_MAX_RANK
+INTEGER = (int, np.integer)
 
 EXCEPTIONS: dict[int, type[Exception]] = {
     lib.TD_ERROR_ARGUMENT: ValueError,
@@ -101,7 +104,7 @@ def isa() -> str:
 
 
 def from_text(text: Pointer) -> str:
-    return os.fsdecode(ffi.string(text))
+    return str(ffi.string(text), "utf-8", "backslashreplace")
 
 
 def from_struct(record: type[T], struct: Pointer) -> T:
@@ -109,23 +112,27 @@ def from_struct(record: type[T], struct: Pointer) -> T:
     return record(*(getattr(struct, name) for name in record.__annotations__))
 
 
-def as_text(text: Path) -> Pointer:
-    encoded = os.fsencode(text)
+def as_text(text: str | bytes) -> Pointer:
+    encoded = text.encode() if isinstance(text, str) else text
     if b"\0" in encoded:
-        raise ValueError(f"{text!r} holds a NUL character")
+        raise ValueError(f"{text!r:.80} holds a NUL character")
     return ffi.new("char[]", encoded)
 
 
-def as_sizes(sizes: Sizes | None) -> tuple[int, tuple[int, ...]]:
+def as_path(path: Path) -> Pointer:
+    return as_text(os.fsencode(path))
+
+
+def as_sizes(sizes: Sizes | None) -> tuple[int, tuple[Any, ...]]:
     """A td_shape or td_axes. With too many, the count alone is enough for the library to refuse it."""
     if sizes is None:
         return 0, ()
-    if hasattr(sizes, "__len__"):
-        return len(sizes), tuple(sizes)[:MAX_RANK]  # type: ignore[arg-type]
-    return 1, (sizes,)
+    if isinstance(sizes, INTEGER):
+        return 1, (sizes,)
+    return len(sizes), tuple(sizes)[:MAX_RANK]
 
 
-def as_axes(axes: Sizes | None) -> tuple[int, tuple[int, ...]]:
+def as_axes(axes: Sizes | None) -> tuple[int, tuple[Any, ...]]:
     """A td_axes where none means all. NumPy takes () to mean none and PyTorch all, so that is refused."""
     listed = as_sizes(axes)
     if axes is not None and not listed[0]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _dlpack
-from ._calls import Pointer, checked, forms, from_text, owned, take_error
+from ._calls import INTEGER, Pointer, checked, forms, from_text, owned, take_error
 from ._library import ffi, lib
 
 
@@ -205,6 +205,8 @@ class Tensor:
 
     def __setitem__(self, index: Index, value: Operand) -> None:
         view, indices, axis = select(self, index)
+        if isinstance(value, list | tuple):
+            value = tensor(value, self.dtype)  # not by way of f32
         if indices is None:
             checked(lib.td_copy_into(view._handle, handle(value)))
         else:
@@ -329,16 +331,18 @@ WHOLE = (END, END, 1, False)
 
 def select(x: Tensor, index: Index) -> tuple[Tensor, Pointer | None, int]:
     """The view that an index names, and its array of indices, if it has one, with the view's axis for it."""
+    if type(index) is Tensor:
+        return x, index._handle, 0
     parts: tuple[Any, ...] = index if isinstance(index, tuple) else (index,)
-    selectors: list[tuple[int, int, int, bool]] = []
+    selectors: list[tuple[Any, int, int, bool]] = []
     new_axes, indices, indexed_axis, axis = [], None, 0, 0
     for part in parts:
         if type(part) is slice:
             start, stop, step = part.start, part.stop, part.step
             start, stop = END if start is None else start, END if stop is None else stop
             selectors.append((start, stop, 1 if step is None else step, False))
-        elif type(part) is int or isinstance(part, np.integer):
-            selectors.append((int(part), 0, 1, True))
+        elif isinstance(part, INTEGER) and type(part) is not bool:
+            selectors.append((part, 0, 1, True))
             continue
         elif part is None:
             new_axes.append(axis)

@@ -25,7 +25,10 @@ def pad(
     out: Tensor | None = None,
 ) -> Tensor:
     """`widths` holds (before, after) for each axis, from the first."""
-    before, after = zip(*widths, strict=True) if widths else ((), ())
+    before, after = [], []
+    for first, last in widths:
+        before.append(first)
+        after.append(last)
     options = before, after, as_constant("td_pad_mode", mode), value
     return apply(lib.td_pad, lib.td_pad_into, out, handle(x), [options])
 

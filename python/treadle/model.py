@@ -10,6 +10,7 @@ from ._calls import (
     Pointer,
     Precision,
     as_constant,
+    as_path,
     as_precision,
     as_text,
     callback,
@@ -72,12 +73,12 @@ class Model:
     def load(cls, folder: Path, *, trainable: bool = False) -> Model:
         """Reads a Hugging Face folder. Unless `trainable`, it is read-only, and threads may share it."""
         model = cls.__new__(cls)
-        loaded = lib.td_model_load(as_text(folder), [{"trainable": trainable}])
+        loaded = lib.td_model_load(as_path(folder), [{"trainable": trainable}])
         model._handle = owned(loaded, lib.td_model_destroy)
         return model
 
     def save(self, folder: Path, *, overwrite: bool = False) -> None:
-        checked(lib.td_model_save(self._handle, as_text(folder), [{"overwrite": overwrite}]))
+        checked(lib.td_model_save(self._handle, as_path(folder), [{"overwrite": overwrite}]))
 
     @property
     def parameters(self) -> dict[str, Tensor]:
@@ -171,18 +172,14 @@ class Model:
         `on_token` gets each id with the text that has become certain, and may return False to stop.
         """
         sampling = lib.td_model_sampling(self._handle)
-        chosen = {
-            "top_k": top_k,
-            "top_p": top_p,
-            "min_p": min_p,
-            "repeat_penalty": repeat_penalty,
-            "seed": seed,
-        }
-        if temperature is not None:
-            chosen |= {"temperature": temperature, "greedy": temperature == 0}
-        for name, value in chosen.items():
+        sampling.seed = seed
+        if repeat_penalty is not None:
+            sampling.repeat_penalty = repeat_penalty
+        ways = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+        for name, value in ways.items():
             if value is not None:
                 setattr(sampling, name, value)
+                sampling.greedy = 0 in (temperature, top_p)
         texts = [as_text(stop) for stop in ([stops] if isinstance(stops, str) else stops)]
         options = {
             "sampling": sampling,
@@ -220,7 +217,7 @@ class Model:
                 encoded = text.encode()
                 return lib.td_dataset_from_text(self._tokenizer, encoded, len(encoded))
             case None, [*paths], None:
-                texts = [as_text(path) for path in paths]
+                texts = [as_path(path) for path in paths]
                 return lib.td_dataset_from_files(self._tokenizer, texts, len(texts), [{}])
             case None, None, _ if ids is not None:
                 return lib.td_dataset_from_ids(list(ids), len(ids))

@@ -49,6 +49,17 @@ def test_a_saved_model_loads_and_serves_several_threads(model, tmp_path):
     assert td.Model.load(tmp_path / "model", trainable=True).train(TEXT, steps=1).loss < 1
 
 
+def test_any_way_of_sampling_overrides_a_greedy_default(tmp_path):
+    small().save(tmp_path / "model")
+    (tmp_path / "model/generation_config.json").write_text('{"do_sample": false}')
+    model = td.Model.load(tmp_path / "model")
+
+    def sample(**options):
+        return model.generate("a", max_tokens=8, **options).ids
+
+    assert sample(seed=1) == sample(temperature=0) == sample(top_p=0) != sample(top_k=50)
+
+
 def test_loss_logits_and_evaluation_agree(model):
     ids = np.array(model.tokenize(TEXT[3:33]))
     expected = td.cross_entropy(model.logits(ids[:-1]), ids[1:]).item()

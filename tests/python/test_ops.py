@@ -228,6 +228,18 @@ def test_an_encoded_weight_acts_as_the_plain_one(draw):
     assert_equal(td.linear(x, encoded), td.linear(x, weight.values).numpy(), td.f32)
 
 
+@examples(20)
+def test_attention_reads_a_cache_through_its_page_table(draw):
+    q, k, v = (draw.array((count, 2, 8), td.f32) for count in (5, 6 * 64, 6 * 64))
+    pages, sequences = draw.rng.permutation(6).reshape(2, 3), draw.rng.integers(2, size=5)
+    bounds = np.sort(draw.rng.integers(3 * 64 + 1, size=(5, 2)))
+    y = td.attention(*map(draw.tensor, (q, k, v)), bounds=bounds, pages=pages, sequences=sequences)
+    for t, sequence in enumerate(sequences):
+        rows = (pages[sequence, :, None] * 64 + np.arange(64)).ravel()[slice(*bounds[t])]
+        expected = attention(q.values[[t]], k.values[rows], v.values[rows], False, None, None)
+        assert_equal(y[t], expected[0], td.f32, absolute=1e-4)
+
+
 @examples(60)
 def test_an_index_reads_and_writes_what_it_does_in_numpy(draw):
     array, index = CALLS["slice_by"](draw, "slice_by").arguments

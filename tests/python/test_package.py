@@ -43,6 +43,8 @@ def test_a_tensor_acts_as_a_python_value():
     assert [row.tolist() for row in x] == x.tolist()
     assert repr(x[1]) == "i64 [2]\n[3, 4]"
     assert td.tensor(0.1, td.f64).item() == 0.1
+    (precise := td.zeros(1, td.f64))[:] = [0.1]
+    assert precise.item() == 0.1
     assert x != None  # noqa: E711
 
 
@@ -196,6 +198,15 @@ def test_files_hold_the_values_of_any_view(tmp_path_factory, draw):
     assert_equal(td.load_tensors(folder / "x.safetensors")["é"], array.values, array.dtype)
     np.testing.assert_array_equal(safetensors.numpy.load_file(folder / "x.safetensors")["é"], array.values)
     assert td.load_metadata(folder / "x.safetensors") == {"note": "ü"}
+
+
+def test_floats_are_saved_in_the_dtype_asked_for(tmp_path):
+    td.save_safetensors(tmp_path / "x", {"float": [0.5], "integer": [1]}, float_dtype=td.bf16)
+    assert [x.dtype for x in td.load_tensors(tmp_path / "x").values()] == [td.bf16, td.i64]
+
+
+def test_ops_say_whether_they_can_run_in_place():
+    assert (td.can_run_in_place("softmax"), td.can_run_in_place("matmul")) == (True, False)
 
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
