@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "treadle/common.h"
+
 // How a buffer holds its elements. All but the first are read-only, in a layout that the device picks.
 typedef enum encoding {
     ENCODING_PLAIN,
@@ -53,6 +55,15 @@ static const encoding_form encoding_forms[ENCODING_COUNT] = {
 
 static inline bool encoding_is_quantised(encoding e) {
     return encoding_forms[e].bits > 0;
+}
+
+// The encoding that keeps a dtype's values, and the other way round. Any other stands with f32.
+static inline encoding encoding_of_floats(td_dtype dtype) {
+    return dtype == TD_F16 ? ENCODING_F16 : dtype == TD_BF16 ? ENCODING_BF16 : ENCODING_F32;
+}
+
+static inline td_dtype encoding_dtype(encoding e) {
+    return e == ENCODING_F16 ? TD_F16 : e == ENCODING_BF16 ? TD_BF16 : TD_F32;
 }
 
 // The bytes in a file of `count` elements, which are whole blocks.

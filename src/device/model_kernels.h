@@ -26,7 +26,8 @@
 // PRODUCT: a [..., m, k], b [..., k, n], the epilogue's inputs but its first -> the epilogue's outputs.
 // The epilogue runs as MAP does, on [..., m, n], and its input 0 is a x b. That is f32 when a and b are f32*,
 // and otherwise their own dtype, f64 or i64. Leading axes broadcast. In a and b one of the last two
-// axes has stride 1 or size 1; the rest have any strides. `b` may be the transpose of an encoded matrix.
+// axes has stride 1 or size 1; the rest have any strides. `b` may be the transpose of an encoded matrix,
+// and `a` then has contiguous rows.
 typedef struct product_options {
     uint8_t precision;
     bool symmetric;
@@ -39,7 +40,10 @@ static inline td_precision weight_gradient_precision(td_precision forward) {
     return forward == TD_PRECISION_F32 ? forward : TD_PRECISION_BF16;
 }
 
-// ENCODE: matrix [rows, columns], strided as a product's operand -> the same, encoded.
+// ENCODE: rows -> an encoded matrix, of which it fills that many from the row that the options, an int64_t, give.
+// That is a multiple of ENCODED_ROWS_UNIT. Floats are [rows, columns] in the encoding's dtype, strided as a
+// product's operand. Quantised rows are u8, as a file has them.
+enum { ENCODED_ROWS_UNIT = 32 };
 
 // ROWS: table [rows, columns], encoded or not, ids? [count] -> those rows [count, columns], or all of them.
 
@@ -58,7 +62,7 @@ typedef struct rotary_options {
 
 // ATTENTION: q*, k*, v*, bounds?, pages?, sequences? -> y*, log_sums? [queries, heads].
 // ATTENTION_GRADIENT: q*, k*, v*, bounds?, y, log_sums, dy -> dq, dk*, dv*.
-// The shapes are td_attention's. log_sums is the base-2 logarithm of each softmax's divisor.
+// The shapes are td_attention's. With pages, in f32 precision, k and v may be f16. log_sums is the base-2 logarithm of each softmax's divisor.
 enum { PAGE_TOKENS = 64 };
 
 typedef struct attention_options {

@@ -166,30 +166,9 @@ td_tensor *td_linear(td_context *c, td_tensor *x, td_tensor *weight, td_linear_o
         return refuse(c, "linear: weight is %s, but bias is %s", SHAPE_TEXT(weight),
                       SHAPE_TEXT(options.bias));
     td_scope scope = td_scope_begin(c);
-    if (td_is_encoded(weight)) x = td_cast(c, x, TD_F32);
+    if (td_is_encoded(weight)) x = as_float_rows(c, "linear", "x", td_cast(c, x, TD_F32));
     td_tensor *b = transposed(c, weight);
     td_tensor *y =
         context_ok(c) ? multiply_rows(c, x, b, (settings){options.precision, .b_is_weight = true}) : NULL;
     return td_scope_return(c, scope, options.bias ? td_add(c, y, options.bias) : y);
-}
-
-bool td_is_encoded(const td_tensor *x) {
-    return x && x->storage->encoding != ENCODING_PLAIN;
-}
-
-td_tensor *td_encode(td_context *c, td_tensor *weight) {
-    static const op encode = {"encode", KERNEL_ENCODE};
-    if (!check_rank(c, "encode", "weight", weight, 2, "[outputs, inputs]")) return NULL;
-    td_scope scope = td_scope_begin(c);
-    td_tensor *encoded = tensor_new_encoded(c, ENCODING_F32, td_size(weight, 0), td_size(weight, 1));
-    op_launch(c, &encode, NULL, TENSORS(as_factor(c, weight, TD_F32)), &encoded, 1);
-    return td_scope_return(c, scope, encoded);
-}
-
-td_tensor *td_decode(td_context *c, td_tensor *encoded) {
-    static const op decode = {"decode", KERNEL_ROWS};
-    if (!encoded) return refuse(c, "decode: the tensor is NULL");
-    if (!td_is_encoded(encoded))
-        return refuse(c, "decode: this %s tensor is not encoded", SHAPE_TEXT(encoded));
-    return op_apply(c, &decode, NULL, TENSORS(encoded, NULL), FRESH, TD_F32, 2, encoded->layout.sizes);
 }

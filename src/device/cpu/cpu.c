@@ -59,8 +59,8 @@ static void buffer_release(device *d, void *buffer, size_t bytes) {
 }
 
 static size_t encoded_bytes(const device *d, encoding e, int64_t rows, int64_t columns) {
-    (void)d, (void)e;
-    return (size_t)(round_up(rows, WIDEST_TILE) * round_up(columns, WIDEST_TILE)) * sizeof(float);
+    (void)d;
+    return (size_t)(round_up(rows, WIDEST_TILE) * encoded_line_bytes(e, columns));
 }
 
 static bool scratch_reserve(failure *f, scratch *s, int64_t bytes) {

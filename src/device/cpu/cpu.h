@@ -45,6 +45,7 @@ struct cpu {
     device device;
     const cpu_kernel *const *kernels;         // by kernel_id
     const struct tiling *tilings[PRECISIONS]; // the arithmetic of products
+    const struct tiling *encoded_tilings[ENCODING_COUNT]; // and of those with encoded weights
     int64_t cache_size;                       // bytes of one core's second-level cache
     _Atomic bool faulted;
     char fault[200];
@@ -60,6 +61,13 @@ static inline void *operand_data(const operand *o) {
 
 // The bytes of all of a launch's operands.
 double launch_bytes(const launch *l);
+
+// The bytes that an encoded matrix takes for each of its rows, which are padded to a multiple of WIDEST_TILE.
+static inline int64_t encoded_line_bytes(encoding e, int64_t columns) {
+    const encoding_form f = encoding_forms[e];
+    if (f.block < LARGE_BLOCK) return encoding_bytes(e, round_up(columns, WIDEST_TILE));
+    return columns / f.block * (f.block / 8 * f.bits + (f.block / f.group + 2) * (1 + f.has_minimum));
+}
 
 // Element [i, j] is at data + i * row_stride + j * column_stride, counted in elements.
 typedef struct matrix {

@@ -8,27 +8,31 @@
 #endif
 
 #include "base/system.h"
+#include "device/cpu/tilings/tiling.h"
 
 typedef struct isa {
     const char *name;
     bool (*present)(void); // NULL if always
     const cpu_kernel *const *kernels;
-    const struct tiling *f32, *mixed, *bf16; // the last two where they are faster
+    const tiling *floats[3]; // by encoding, from ENCODING_F32
+    const tiling *int8;      // by encoding
+    const tiling *mixed, *bf16; // where they are faster than f32
 } isa;
 
-// The kernels and the f32 tiling of one build of them.
-#define DECLARE(build)                                                                                       \
-    extern const cpu_kernel *const kernels_##build[];                                                        \
-    extern const struct tiling f32_tiling_##build
-#define BUILD(build) kernels_##build, &f32_tiling_##build
+// What every build of the kernels has.
+#define DECLARE(build) \
+    extern const cpu_kernel *const kernels_##build[]; \
+    extern const tiling f32_tiling_##build, f16_tiling_##build, bf16_tiling_##build, int8_tilings_##build[]
+#define BUILD(build) kernels_##build, {&f32_tiling_##build, &f16_tiling_##build, &bf16_tiling_##build}
 
 DECLARE(generic);
 DECLARE(wide);
 DECLARE(neon);
 DECLARE(avx2);
 DECLARE(avx512);
-extern const struct tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni,
-    split_bf16_tiling, bf16_tiling;
+extern const tiling int8_tilings_avx2_vnni[], int8_tilings_avx512_vnni[];
+extern const tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni,
+    amx_split_tiling, amx_tiling;
 
 #ifdef BUILT_AVX2
 static bool has_avx2(void) {
@@ -54,7 +58,7 @@ static bool has_avx512_vnni(void) {
 
 static bool has_amx(void) {
     unsigned a, b, c, d, tile_and_bf16 = 1u << 24 | 1u << 22;
-    return has_avx512() && __builtin_cpu_supports("avx512bf16") && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
+    return has_avx512_vnni() && __builtin_cpu_supports("avx512bf16") && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
            (d & tile_and_bf16) == tile_and_bf16 && system_allow_amx();
 }
 #endif
@@ -62,22 +66,22 @@ static bool has_amx(void) {
 // Best first. Without VNNI, AVX-512 multiplies 16-bit integers no faster than floats.
 static const isa all[] = {
 #ifdef BUILT_AVX512
-    {"avx512-amx", has_amx, BUILD(avx512), &split_bf16_tiling, &bf16_tiling},
-    {"avx512-vnni", has_avx512_vnni, BUILD(avx512), &int16_tiling_avx512_vnni},
-    {"avx512", has_avx512, BUILD(avx512)},
+    {"avx512-amx", has_amx, BUILD(avx512), int8_tilings_avx512_vnni, &amx_split_tiling, &amx_tiling},
+    {"avx512-vnni", has_avx512_vnni, BUILD(avx512), int8_tilings_avx512_vnni, &int16_tiling_avx512_vnni},
+    {"avx512", has_avx512, BUILD(avx512), int8_tilings_avx512},
 #endif
 #ifdef BUILT_AVX2
-    {"avx2-vnni", has_avx2_vnni, BUILD(avx2), &int16_tiling_avx2_vnni},
-    {"avx2", has_avx2, BUILD(avx2), &int16_tiling_avx2},
+    {"avx2-vnni", has_avx2_vnni, BUILD(avx2), int8_tilings_avx2_vnni, &int16_tiling_avx2_vnni},
+    {"avx2", has_avx2, BUILD(avx2), int8_tilings_avx2, &int16_tiling_avx2},
 #endif
 #ifdef BUILT_NEON
-    {"neon", NULL, BUILD(neon)},
+    {"neon", NULL, BUILD(neon), int8_tilings_neon},
 #endif
 #ifdef BUILT_GENERIC
-    {"generic", NULL, BUILD(generic)},
+    {"generic", NULL, BUILD(generic), int8_tilings_generic},
 #endif
 #ifdef BUILT_WIDE
-    {"wide", NULL, BUILD(wide)},
+    {"wide", NULL, BUILD(wide), int8_tilings_wide},
 #endif
 };
 
@@ -90,9 +94,11 @@ bool isa_choose(failure *f, cpu *machine, const char *name) {
         if ((name && strcmp(name, i->name) != 0) || !is_usable(i)) continue;
         machine->device.isa = i->name;
         machine->kernels = i->kernels;
-        machine->tilings[TD_PRECISION_F32] = i->f32;
-        machine->tilings[TD_PRECISION_MIXED] = i->mixed ? i->mixed : i->f32;
+        machine->tilings[TD_PRECISION_F32] = i->floats[0];
+        machine->tilings[TD_PRECISION_MIXED] = i->mixed ? i->mixed : i->floats[0];
         machine->tilings[TD_PRECISION_BF16] = i->bf16 ? i->bf16 : machine->tilings[TD_PRECISION_MIXED];
+        for (encoding e = ENCODING_F32; e < ENCODING_COUNT; e++)
+            machine->encoded_tilings[e] = encoding_is_quantised(e) ? &i->int8[e] : i->floats[e - ENCODING_F32];
         machine->device.has_bf16 = i->bf16 != NULL;
         return true;
     }

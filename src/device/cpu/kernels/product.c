@@ -9,11 +9,14 @@
 #include <math.h>
 
 #include "device/cpu/kernels/interpreter.h"
-#include "device/cpu/vector/vector.h"
+#include "device/cpu/tilings/encoded.h"
 
 enum {
     FEWEST_HELD = 256, // lines in a chunk, below which packing the strips again costs more than slabs do
     MOST_HELD = 2048,
+    FEWEST_OWN_ROWS = 64,
+    FEWEST_SUMS = 8192, // of a strip of encoded weights, to be worth an epilogue
+    STREAM_BYTES = 2048, // how far ahead of the tiles encoded weights are asked for
     SLAB_LINES = 512,  // about the most lines, of either side, whose sums a task keeps between slabs
     MOST_STRIP = 96,   // lines
     SLAB_BYTES = 8192, // the most of one packed line
@@ -30,7 +33,8 @@ typedef struct nest {
     const tiling *tiling;
     const program *epilogue;
     int64_t lines[2], depth;
-    bool symmetric, right_encoded;
+    encoding right_encoding;
+    bool symmetric;
     bool accumulate; // whether the sums start from the output, which the epilogue only copies them to
 
     side held, streamed;
@@ -64,7 +68,7 @@ static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
 
 static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
     const tiling *t = n->tiling;
-    n->held = n->symmetric || (n->lines[RIGHT] <= n->lines[LEFT] && !n->right_encoded) ? RIGHT : LEFT;
+    n->held = n->symmetric || (n->lines[RIGHT] <= n->lines[LEFT] && !n->right_encoding) ? RIGHT : LEFT;
     n->streamed = !n->held;
     int64_t held = n->lines[n->held], streamed = n->lines[n->streamed], width = t->width[n->streamed];
 
@@ -73,6 +77,8 @@ static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
     if (threads > 2)
         wanted =
             smaller(wanted, (int64_t)(1.5 * sqrt((double)held * (double)streamed / (double)threads)) + 1);
+    // Encoded weights cost nothing to stream again, so each thread keeps to rows of its own if there are enough.
+    if (n->right_encoding) wanted = smaller(wanted, larger(divide_up(held, threads), FEWEST_OWN_ROWS));
     int64_t room = held_bytes(machine) / t->element_bytes,
             depth = round_up(larger(n->depth, 1), t->depth_unit);
     int64_t deepest = SLAB_BYTES / t->element_bytes;
@@ -85,6 +91,8 @@ static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
 
     // A symmetric product's strips begin on the diagonal, so they are whole tiles both ways.
     n->strip = n->streamed == RIGHT ? 2 * WIDEST_TILE : t->writes_extra_rows ? width : 48;
+    if (n->right_encoding)
+        n->strip = clamped(round_down(FEWEST_SUMS / smaller(held, n->chunk), WIDEST_TILE), n->strip, SLAB_LINES);
     n->unit = n->streamed == RIGHT || t->writes_extra_rows ? width : LANES;
     if (n->symmetric)
         n->unit = n->strip = round_up(n->strip, t->width[RIGHT]) == n->strip ? n->strip : MOST_STRIP;
@@ -99,10 +107,14 @@ static panels slab_panels(const progress *p, side s, int64_t lines, int64_t at, 
                       depth);
 }
 
+static panels encoded_at(const progress *p, int64_t line, int64_t at) {
+    return encoded_panels(p->at.factors[RIGHT].data, p->nest->right_encoding, p->nest->depth, line, at);
+}
+
 static void pack_slab(const progress *p, side s, share lines, share slab) {
     const tiling *t = p->nest->tiling;
     int64_t count = lines.end - lines.first;
-    for (int64_t at = slab.first; at < slab.end && !(s == RIGHT && p->nest->right_encoded);
+    for (int64_t at = slab.first; at < slab.end && !(s == RIGHT && p->nest->right_encoding);
          at += t->depth_block) {
         int64_t depth = smaller(slab.end - at, t->depth_block);
         t->pack[s](slab_panels(p, s, count, at - slab.first, depth),
@@ -150,7 +162,7 @@ static void look_ahead(progress *p, const share block[2], share slab, bool finis
     lookahead *ahead = &p->ahead;
     ahead->count = 0;
     ahead->next = ahead->end = 0;
-    if (next_lines.first < next_lines.end && next_slab.first < next_slab.end && !n->right_encoded)
+    if (next_lines.first < next_lines.end && next_slab.first < next_slab.end && !n->right_encoding)
         lines +=
             lookahead_add(ahead, matrix_at(p->at.factors[n->streamed], next_lines.first, next_slab.first),
                           next_lines.end - next_lines.first, next_slab.end - next_slab.first);
@@ -160,9 +172,14 @@ static void look_ahead(progress *p, const share block[2], share slab, bool finis
     for (int i = 1; finishes && i < n->epilogue->input_count; i++)
         lines += lookahead_add(ahead, matrix_at(p->at.inputs[i], block[LEFT].first, block[RIGHT].first), rows,
                                columns);
+    if (n->right_encoding) {
+        panels weights = encoded_at(p, block[RIGHT].first, slab.first);
+        matrix bytes = {weights.data + STREAM_BYTES, weights.pitch, 1, TD_U8};
+        lines += lookahead_add(ahead, bytes, divide_up(columns, t->width[RIGHT]), encoded_at(p, block[RIGHT].first, slab.end).data - weights.data);
+    }
     int64_t steps = divide_up(rows, t->width[LEFT]) * divide_up(columns, t->width[RIGHT]) *
                     divide_up(slab.end - slab.first, t->depth_unit);
-    ahead->rate = (int)smaller(divide_up(lines, larger(steps, 1)), 8);
+    ahead->rate = (int)smaller(divide_up(lines, larger(steps, 1)), n->right_encoding ? 64 : 8);
 }
 
 // Multiplies the packed strip with the held chunk over one slab. `skipped` columns of the chunk are left out.
@@ -174,9 +191,7 @@ static void multiply_slab(progress *p, matrix sums, const share block[2], int64_
     do {
         int64_t depth = smaller(slab.end - at, t->depth_block);
         panels right =
-            n->right_encoded
-                ? panels_at(t, RIGHT, encoded_panels(p->at.factors[RIGHT].data, n->depth), block[RIGHT].first,
-                            at)
+            n->right_encoding ? encoded_at(p, block[RIGHT].first, at)
                 : panels_at(t, RIGHT, slab_panels(p, RIGHT, skipped + columns, at - slab.first, depth),
                             skipped, 0);
         t->multiply(&(block_product){sums.data, sums.row_stride,
@@ -220,7 +235,10 @@ static void run_strip(progress *p, share chunk, share run, share strip, share sl
                                                      : slab.first,
                               n->slab, n->depth);
     look_ahead(p, block, slab, finishes, direct, next_lines, next_slab);
-    multiply_slab(p, sums, block, skipped, slab);
+    // Encoded weights are read in the order that they lie in memory: a panel at a time.
+    int64_t at_once = n->right_encoding ? n->tiling->width[RIGHT] : columns;
+    for (int64_t column = 0; column < columns; column += at_once)
+        multiply_slab(p, matrix_at(sums, 0, column), (share[]){block[LEFT], part_of(block[RIGHT].first + column, at_once, block[RIGHT].end)}, skipped, slab);
     if (direct || !finishes) return;
     run_epilogue(p, sums, block[LEFT].first, block[RIGHT].first, rows, columns);
     if (n->symmetric) mirror(p, sums, block[LEFT], block[RIGHT]);
@@ -291,12 +309,11 @@ static void run_nest(worker *w, nest *n, int64_t batch, const launch *l, const o
 void multiply_matrices(worker *w, const plain_product *p) {
     program epilogue;
     program_copy(&epilogue, TD_F32, TD_F32);
-    bool encoded = p->right_encoding != ENCODING_PLAIN;
-    nest n = {w->cpu->tilings[encoded ? TD_PRECISION_F32 : p->precision],
+    nest n = {p->right_encoding ? w->cpu->encoded_tilings[p->right_encoding] : w->cpu->tilings[p->precision],
               &epilogue,
               {p->rows, p->columns},
               p->depth,
-              .right_encoded = encoded,
+              p->right_encoding,
               .accumulate = p->accumulate};
     run_nest(w, &n, 1, NULL, &(operands){{p->left, p->right}, .outputs = {p->out}});
 }
@@ -304,21 +321,25 @@ void multiply_matrices(worker *w, const plain_product *p) {
 static void product_run(worker *w, const launch *l) {
     const product_options *options = l->options;
     const layout *a = l->inputs[0].layout, *result = l->outputs[0].layout;
-    nest n = {a->dtype == TD_F64   ? &ISA(f64_tiling)
+    encoding encoded = l->inputs[1].encoding;
+    nest n = {encoded ? w->cpu->encoded_tilings[encoded] : a->dtype == TD_F64   ? &ISA(f64_tiling)
               : a->dtype == TD_I64 ? &ISA(i64_tiling)
                                    : w->cpu->tilings[options->precision],
               &options->epilogue,
               {result->sizes[result->rank - 2], result->sizes[result->rank - 1]},
               a->sizes[a->rank - 1],
-              options->symmetric,
-              l->inputs[1].encoding != ENCODING_PLAIN};
+              encoded,
+              options->symmetric};
     run_nest(w, &n, layout_count(result) / (n.lines[LEFT] * n.lines[RIGHT]), l, NULL);
 }
 
 static kernel_needs product_needs(const cpu *machine, const launch *l) {
     const layout *a = l->inputs[0].layout;
     double flops = 2 * (double)layout_count(l->outputs[0].layout) * (double)a->sizes[a->rank - 1];
-    return (kernel_needs){0, product_scratch(machine), flops, launch_bytes(l)};
+    double bytes = launch_bytes(l);
+    const operand *b = &l->inputs[1];
+    if (b->encoding) bytes += (double)(b->layout->sizes[1] * encoded_line_bytes(b->encoding, b->layout->sizes[0]) - 4 * layout_count(b->layout));
+    return (kernel_needs){0, product_scratch(machine), flops, bytes};
 }
 
 const cpu_kernel ISA(product_kernel) = {product_needs, product_run};

@@ -20,15 +20,15 @@ INLINE vec softmax_exp2(vec x) {
     return vec_fma(f, p, vec_splat(1)) * (vec)((uvec)shifted << 23);
 }
 
-// Up to LANES values, of which `left` exist, from element `at` of an f32 or bf16 row. The rest are zeros.
+// Up to LANES values, of which `left` exist, from element `at` of an f32, f16 or bf16 row. The rest are zeros.
 INLINE vec row_load(const void *row, td_dtype dtype, int64_t at, int64_t left) {
     if (dtype == TD_F32) return vec_load_up_to((const float *)row + at, left);
     narrow_vec narrow = {0};
     memcpy(&narrow, (const uint16_t *)row + at, left >= LANES ? sizeof narrow : (size_t)left * 2);
-    return (vec)(__builtin_convertvector(narrow, uvec) << 16);
+    return dtype == TD_F16 ? vec_load_f16(&narrow) : (vec)(__builtin_convertvector(narrow, uvec) << 16);
 }
 
-// Stores up to LANES values, of which `left` are wanted, at element `at` of an f32 or bf16 row.
+// Stores up to LANES values, of which `left` are wanted, at element `at` of such a row.
 INLINE void row_store(void *row, td_dtype dtype, int64_t at, vec x, int64_t left) {
     if (dtype == TD_F32) {
         vec_store_up_to((float *)row + at, x, left);
@@ -37,6 +37,7 @@ INLINE void row_store(void *row, td_dtype dtype, int64_t at, vec x, int64_t left
     uvec rounded = (uvec)x + 0x7fff + ((uvec)x >> 16 & 1);
     narrow_vec narrow = __builtin_convertvector(
         (uvec)vec_select(x == x, (vec)rounded, (vec)((uvec)x | 0x400000)) >> 16, narrow_vec);
+    if (dtype == TD_F16) vec_store_f16(&narrow, x);
     if (left >= LANES)
         memcpy((uint16_t *)row + at, &narrow, sizeof narrow);
     else

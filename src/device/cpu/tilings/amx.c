@@ -119,9 +119,9 @@ static void end(void) {
     _tile_release();
 }
 
-extern const tiling bf16_tiling, split_bf16_tiling;
+extern const tiling amx_tiling, amx_split_tiling;
 
-const tiling bf16_tiling = {
+const tiling amx_tiling = {
     .width = {TILE_ROWS, TILE_COLUMNS},
     .writes_extra_rows = true,
     .sums = TD_F32,
@@ -135,7 +135,7 @@ const tiling bf16_tiling = {
     .end = end,
 };
 
-const tiling split_bf16_tiling = {
+const tiling amx_split_tiling = {
     .width = {TILE_ROWS, TILE_COLUMNS},
     .writes_extra_rows = true,
     .sums = TD_F32,

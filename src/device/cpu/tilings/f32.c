@@ -1,4 +1,4 @@
-// Products in f32.
+// Products in f32, whose right operand may be stored in 16 bits.
 #include "device/cpu/vector/vector.h"
 
 enum { TILE_ROWS = VECTOR_REGISTERS == 32 ? 12 : 6, TILE_COLUMNS = 2 * LANES, PER_WORD = 1, HEADER = 0 };
@@ -18,7 +18,12 @@ static void pack_left(panels to, matrix from, int64_t lines, int64_t depth) {
 }
 
 static void pack_right(panels to, matrix from, int64_t lines, int64_t depth) {
-    pack(to, (packing){RIGHT, 1, TD_F32, from}, lines, depth);
+    if (from.dtype == TD_F16)
+        pack(to, (packing){RIGHT, 1, TD_F16, from}, lines, depth);
+    else if (from.dtype == TD_BF16)
+        pack(to, (packing){RIGHT, 1, TD_BF16, from}, lines, depth);
+    else
+        pack(to, (packing){RIGHT, 1, TD_F32, from}, lines, depth);
 }
 
 INLINE words multiply_add(words sum, words a, words b) {
@@ -34,12 +39,16 @@ INLINE words add_finished(words a, words b) {
     return a + b;
 }
 
-const tiling ISA(f32_tiling) = {
-    .width = {TILE_ROWS, TILE_COLUMNS},
-    .sums = TD_F32,
-    .element_bytes = 4,
-    .depth_unit = DEPTH_UNIT,
-    .depth_block = 256,
-    .pack = {pack_left, pack_right},
-    .multiply = multiply,
-};
+static void multiply_f16(const block_product *p) {
+    multiply_stored(p, TD_F16);
+}
+
+static void multiply_bf16(const block_product *p) {
+    multiply_stored(p, TD_BF16);
+}
+
+#define IN_F32 .width = {TILE_ROWS, TILE_COLUMNS}, .sums = TD_F32, .element_bytes = 4, .depth_unit = DEPTH_UNIT, .depth_block = 256
+
+const tiling ISA(f32_tiling) = {IN_F32, .pack = {pack_left, pack_right}, .multiply = multiply};
+const tiling ISA(f16_tiling) = {IN_F32, .pack = {pack_left}, .multiply = multiply_f16};
+const tiling ISA(bf16_tiling) = {IN_F32, .pack = {pack_left}, .multiply = multiply_bf16};

@@ -4,8 +4,8 @@
 // The including file defines TILE_ROWS, HEADER, `word`, the vector type `words`, and the two steps below.
 #pragma once
 
+#include "device/cpu/kernels/rows.h"
 #include "device/cpu/tilings/tiling.h"
-#include "device/cpu/vector/vector.h"
 
 INLINE words multiply_add(words sum, words a, words b);
 
@@ -15,16 +15,17 @@ INLINE words add_finished(words a, words b);
 
 enum { WORDS = sizeof(words) / sizeof(word) };
 
+// `stored` is f16 or bf16 for a right panel of those, and f32 for one of words.
 INLINE void tile(const block_product *p, lookahead *ahead, word *sums, const char *left, const char *right,
-                 int64_t chunks, int rows) {
+                 int64_t chunks, int rows, td_dtype stored) {
     words sum[TILE_ROWS][2];
     UNROLLED for (int row = 0; row < rows; row++) sum[row][0] = sum[row][1] = (words){0};
     const word *a = (const word *)(left + HEADER);
-    const words *b = (const words *)(right + HEADER);
+    const char *b = right + HEADER;
     for (int64_t chunk = 0; chunk < chunks; chunk++, a += (TILE_ROWS - 1) * WORDS) {
         lookahead_step(ahead);
-        _Pragma("GCC unroll 4") for (int k = 0; k < WORDS; k++, a++, b += 2) {
-            words low = b[0], high = b[1];
+        _Pragma("GCC unroll 4") for (int k = 0; k < WORDS; k++, a++, b += 2 * LANES * dtype_size(stored)) {
+            words low = (words)row_load(b, stored, 0, LANES), high = (words)row_load(b, stored, LANES, LANES);
             UNROLLED for (int row = 0; row < rows; row++) {
                 words spread = a[row * WORDS] - (words){0};
                 sum[row][0] = multiply_add(sum[row][0], spread, low);
@@ -44,21 +45,21 @@ INLINE void tile(const block_product *p, lookahead *ahead, word *sums, const cha
     }
 }
 
-INLINE void tile_row(const block_product *p, lookahead *ahead, int64_t first_row, int rows) {
+INLINE void tile_row(const block_product *p, lookahead *ahead, int64_t first_row, int rows, td_dtype stored) {
     const char *left = p->left.data + first_row / TILE_ROWS * p->left.pitch, *right = p->right.data;
     word *sums = (word *)p->sums + first_row * p->stride;
     int64_t chunks = divide_up(p->depth, WORDS * PER_WORD);
     for (int64_t column = 0; column < p->columns; column += 2 * WORDS, right += p->right.pitch)
-        tile(p, ahead, sums + column, left, right, chunks, rows);
+        tile(p, ahead, sums + column, left, right, chunks, rows, stored);
 }
 
 // The rows of an edge tile are a constant too, so that its sums stay in registers.
-static void multiply(const block_product *p) {
+INLINE void multiply_stored(const block_product *p, td_dtype stored) {
     lookahead none = {.rate = 0}, *ahead = p->ahead ? p->ahead : &none;
     for (int64_t row = 0; row < p->rows; row += TILE_ROWS) {
         int64_t rows = smaller(p->rows - row, TILE_ROWS);
 #define ROWS(n)                                                                                              \
-    if ((n) <= TILE_ROWS && rows == (n)) tile_row(p, ahead, row, (n) <= TILE_ROWS ? (n) : 0)
+    if ((n) <= TILE_ROWS && rows == (n)) tile_row(p, ahead, row, (n) <= TILE_ROWS ? (n) : 0, stored)
         ROWS(12);
         ROWS(11);
         ROWS(10);
@@ -73,4 +74,8 @@ static void multiply(const block_product *p) {
         ROWS(1);
 #undef ROWS
     }
+}
+
+static void multiply(const block_product *p) {
+    multiply_stored(p, TD_F32);
 }

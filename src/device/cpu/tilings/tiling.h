@@ -37,13 +37,13 @@ typedef struct tiling {
     int depth_block; // the depth that one call should have; with scales, the most that it can
     int header;      // bytes at the start of a panel, for its lines' scales
 
-    // `from` has stride 1 along its lines or along its depth.
+    // A tiling for encoded weights has no right packer. `from` has stride 1 along its lines or along its depth.
     void (*pack[2])(panels to, matrix from, int64_t lines, int64_t depth);
     void (*multiply)(const block_product *p);
     void (*begin)(void), (*end)(void); // if not NULL, a thread calls these around its use of `multiply`
 } tiling;
 
-extern const tiling ISA(f32_tiling), ISA(f64_tiling), ISA(i64_tiling);
+extern const tiling ISA(f32_tiling), ISA(f16_tiling), ISA(bf16_tiling), ISA(f64_tiling), ISA(i64_tiling);
 
 static inline void tiling_begin(const tiling *t) {
     if (t->begin) t->begin();
@@ -66,9 +66,4 @@ static inline int64_t packed_bytes(const tiling *t, side s, int64_t lines, int64
 // scales the depth must be 0.
 static inline panels panels_at(const tiling *t, side s, panels p, int64_t line, int64_t depth) {
     return (panels){p.data + line / t->width[s] * p.pitch + depth * t->width[s] * t->element_bytes, p.pitch};
-}
-
-// An encoded [rows, columns] matrix is its rows packed as the f32 tiling's right side, at their whole depth.
-static inline panels encoded_panels(void *buffer, int64_t columns) {
-    return panels_for(&ISA(f32_tiling), RIGHT, buffer, columns);
 }
