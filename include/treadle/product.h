@@ -27,10 +27,11 @@ typedef struct td_linear_options {
 // x [..., inputs] x transpose(weight [outputs, inputs]) + bias. `weight` may be any view, or encoded.
 td_tensor *td_linear(td_context *c, td_tensor *x, td_tensor *weight, td_linear_options options);
 
-// A read-only copy of `weight` [outputs, inputs], laid out for inference. f16 and bf16 stay in 16 bits. td_linear
-// then gives the same bits as with `weight` cast to f32, and is several times faster on few rows. An encoded
-// tensor supports td_linear, td_linear_cross_entropy, td_embedding and td_decode, and has no gradient of its own.
-// A quantised model's weights are encoded too; their products round x to 8 bits, with a scale for each 32.
+// A read-only copy of `weight` [outputs, inputs], laid out for inference. f16 and bf16 stay in 16 bits.
+// td_linear then gives the same bits as with `weight` cast to f32, and is several times faster on few rows.
+// An encoded tensor supports td_linear, td_linear_cross_entropy, td_embedding and td_decode, and has no
+// gradient of its own. A quantised model's weights are encoded too; their products round x to 8 bits, with a
+// scale for each 32.
 td_tensor *td_encode(td_context *c, td_tensor *weight);
 
 // The values of an encoded tensor, as an ordinary one.

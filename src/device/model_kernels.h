@@ -40,9 +40,9 @@ static inline td_precision weight_gradient_precision(td_precision forward) {
     return forward == TD_PRECISION_F32 ? forward : TD_PRECISION_BF16;
 }
 
-// ENCODE: rows -> an encoded matrix, of which it fills that many from the row that the options, an int64_t, give.
-// That is a multiple of ENCODED_ROWS_UNIT. Floats are [rows, columns] in the encoding's dtype, strided as a
-// product's operand. Quantised rows are u8, as a file has them.
+// ENCODE: rows -> an encoded matrix, of which it fills that many from the row that the options, an int64_t,
+// give. That is a multiple of ENCODED_ROWS_UNIT. Floats are [rows, columns] in the encoding's dtype, strided
+// as a product's operand. Quantised rows are u8, as a file has them.
 enum { ENCODED_ROWS_UNIT = 32 };
 
 // ROWS: table [rows, columns], encoded or not, ids? [count] -> those rows [count, columns], or all of them.
@@ -62,7 +62,8 @@ typedef struct rotary_options {
 
 // ATTENTION: q*, k*, v*, bounds?, pages?, sequences? -> y*, log_sums? [queries, heads].
 // ATTENTION_GRADIENT: q*, k*, v*, bounds?, y, log_sums, dy -> dq, dk*, dv*.
-// The shapes are td_attention's. With pages, in f32 precision, k and v may be f16. log_sums is the base-2 logarithm of each softmax's divisor.
+// The shapes are td_attention's. With pages, in f32 precision, k and v may be f16. log_sums is the base-2
+// logarithm of each softmax's divisor.
 enum { PAGE_TOKENS = 64 };
 
 typedef struct attention_options {

@@ -45,13 +45,22 @@ static bool check_not_capturing(td_context *c, const char *op) {
     return context_ok(c);
 }
 
+// Keys and values take 16 bits unless all the weights have 32.
+static td_dtype cache_dtype(const td_model *model) {
+    const td_map *parameters = td_model_parameters(model);
+    for (size_t i = 0; i < td_map_count(parameters); i++)
+        if (td_map_tensor(parameters, i)->storage->encoding > ENCODING_F32) return TD_F16;
+    return TD_F32;
+}
+
 td_session *td_session_create(td_context *c, const td_model *model) {
     if (!check_model(c, "session_create", model) || !check_not_capturing(c, "session_create")) return NULL;
     td_session *s = allocate_zeroed(&c->failure, 1, sizeof *s);
     if (!s) return NULL;
     s->context = c;
     s->model = model;
-    s->cache = cache_create(c, model->config.layers, block_cache_shape(&model->config.block));
+    s->cache =
+        cache_create(c, model->config.layers, block_cache_shape(&model->config.block), cache_dtype(model));
     td_scope scope = td_scope_begin(c);
     s->inputs = td_retain(c, td_empty(c, TD_I32, TD_SHAPE(INPUT_COUNT, MAX_CHUNK)));
     s->hidden = td_retain(c, td_empty(c, TD_F32, TD_SHAPE(model->config.block.width)));

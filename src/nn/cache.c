@@ -8,10 +8,10 @@
 #include "treadle/transformer.h"
 #include "treadle/view.h"
 
-kv_cache cache_create(td_context *c, int64_t blocks, cache_shape shape) {
+kv_cache cache_create(td_context *c, int64_t blocks, cache_shape shape, td_dtype dtype) {
     size_t count = (size_t)(blocks * shape.stores);
     td_tensor **stores = allocate_zeroed(&c->failure, count, sizeof(td_tensor *));
-    return (kv_cache){.shape = shape, .store_count = stores ? count : 0, .stores = stores};
+    return (kv_cache){.shape = shape, .dtype = dtype, .store_count = stores ? count : 0, .stores = stores};
 }
 
 void cache_release(td_context *c, kv_cache *cache) {
@@ -37,10 +37,10 @@ static void replace(td_context *c, td_tensor **place, td_tensor *x) {
 
 // One store at a time, so that only one is ever held twice.
 static void widen(td_context *c, kv_cache *cache, int64_t capacity) {
-    td_shape shape = TD_SHAPE(capacity * TD_PAGE_TOKENS, cache->shape.heads, cache->shape.width);
+    td_shape shape = TD_SHAPE(cache->shape.heads, capacity * TD_PAGE_TOKENS, cache->shape.width);
     for (size_t i = 0; i < cache->store_count; i++) {
         td_scope scope = td_scope_begin(c);
-        td_tensor *wider = td_empty(c, TD_F32, shape);
+        td_tensor *wider = td_transpose(c, td_empty(c, cache->dtype, shape), 0, 1);
         if (cache->used > 0)
             td_copy_into(c, page_range(c, wider, 0, cache->used),
                          page_range(c, cache->stores[i], 0, cache->used));

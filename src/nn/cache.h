@@ -11,14 +11,15 @@ typedef struct cache_shape {
 
 typedef struct kv_cache {
     cache_shape shape;
+    td_dtype dtype;
     size_t store_count;
-    td_tensor **stores;     // each [capacity * TD_PAGE_TOKENS, heads, width]; retained
+    td_tensor **stores;     // each [capacity * TD_PAGE_TOKENS, heads, width], lying head by head; retained
     td_tensor *pages;       // [1, capacity]: the page table, in which position p is row p; retained
     int64_t capacity, used; // in pages
 } kv_cache;
 
 // An empty cache. Release it even after a failure.
-kv_cache cache_create(td_context *c, int64_t blocks, cache_shape shape);
+kv_cache cache_create(td_context *c, int64_t blocks, cache_shape shape, td_dtype dtype);
 void cache_release(td_context *c, kv_cache *cache);
 
 // Whether room for so many tokens can be had without replacing the tensors, which plans refer to.

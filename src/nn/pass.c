@@ -93,7 +93,7 @@ td_tensor *pass_remember(td_context *c, td_tensor *x, const td_batch *batch) {
     if (pass->stores_used == pass->cache->store_count)
         return refuse(c, "forward: the model has more attention layers than its cache");
     td_tensor *store = pass->cache->stores[pass->stores_used++];
-    return td_put_into(c, store, store, 0, pass->cache_rows, x);
+    return td_put_into(c, store, store, 0, pass->cache_rows, td_cast(c, x, pass->cache->dtype));
 }
 
 // [tokens, 2]: the first key that each token sees, and one past the last.

@@ -67,6 +67,12 @@ static bool check_options(td_context *c, const td_tensor *q, const td_attention_
     return check_precision(c, "attention", o->precision);
 }
 
+// A cache of f16 is read as it is.
+static td_tensor *as_keys(td_context *c, const char *argument, td_tensor *x, const td_attention_options *o) {
+    bool is_cache = o->pages && o->precision == TD_PRECISION_F32 && td_stride(x, 2) == 1;
+    return is_cache && td_dtype_of(x) == TD_F16 ? x : as_float_rows(c, "attention", argument, x);
+}
+
 td_tensor *td_attention(td_context *c, td_tensor *q, td_tensor *k, td_tensor *v,
                         td_attention_options options) {
     if (!check_heads(c, q, k, v) || !check_options(c, q, &options)) return NULL;
@@ -81,10 +87,12 @@ td_tensor *td_attention(td_context *c, td_tensor *q, td_tensor *k, td_tensor *v,
         return refuse(c, "attention: with a page table there is no gradient, but an input is tracked");
 
     td_scope scope = td_scope_begin(c);
-    td_tensor *inputs[] = {
-        as_float_rows(c, o.name, "q", q),          as_float_rows(c, o.name, "k", k),
-        as_float_rows(c, o.name, "v", v),          as_ids(c, o.name, "bounds", options.bounds),
-        as_ids(c, o.name, "pages", options.pages), as_ids(c, o.name, "sequences", options.sequences)};
+    td_tensor *inputs[] = {as_float_rows(c, o.name, "q", q),
+                           as_keys(c, "k", k, &options),
+                           as_keys(c, "v", v, &options),
+                           as_ids(c, o.name, "bounds", options.bounds),
+                           as_ids(c, o.name, "pages", options.pages),
+                           as_ids(c, o.name, "sequences", options.sequences)};
     int64_t sizes[] = {td_size(q, 0), td_size(q, 1), td_size(v, 2)};
     td_tensor *outputs[] = {tensor_new(c, TD_F32, 3, sizes),
                             tracked ? tensor_new(c, TD_F32, 2, sizes) : NULL};

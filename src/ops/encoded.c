@@ -23,14 +23,16 @@ td_tensor *td_encode(td_context *c, td_tensor *weight) {
     return td_scope_return(c, scope, encoded);
 }
 
-td_tensor *encode_stored(td_context *c, encoding e, int64_t rows, int64_t columns, row_reader *read, void *user) {
+td_tensor *encode_stored(td_context *c, encoding e, int64_t rows, int64_t columns, row_reader *read,
+                         void *user) {
     enum { PIECE_BYTES = 1 << 20 }; // which stay in the cache between reading and encoding
     int64_t row_bytes = encoding_bytes(e, columns);
     int64_t most = round_up(divide_up(PIECE_BYTES, larger(row_bytes, 1)), ENCODED_ROWS_UNIT);
     bool has_blocks = encoding_is_quantised(e);
     td_scope scope = td_scope_begin(c);
     td_tensor *encoded = tensor_new_encoded(c, e, rows, columns);
-    td_tensor *piece = td_empty(c, has_blocks ? TD_U8 : encoding_dtype(e), TD_SHAPE(smaller(most, rows), has_blocks ? row_bytes : columns));
+    td_tensor *piece = td_empty(c, has_blocks ? TD_U8 : encoding_dtype(e),
+                                TD_SHAPE(smaller(most, rows), has_blocks ? row_bytes : columns));
     for (int64_t first = 0; first < rows && context_ok(c); first += most) {
         int64_t count = smaller(most, rows - first);
         if (!read(c, td_data(c, piece), first, count, user)) break;

@@ -39,7 +39,8 @@ static void draw_block(encoding e, char *bytes, double *values) {
         }
         q.codes[i] = (uint8_t)noise_below(1 << f->bits);
         values[i] = f->block == SMALL_BLOCK ? scale * (q.codes[i] - f->zero) + minimum
-                                            : scale * q.group_scales[group] * (q.codes[i] - f->zero) - minimum * q.group_minima[group];
+                                            : scale * q.group_scales[group] * (q.codes[i] - f->zero) -
+                                                  minimum * q.group_minima[group];
     }
     quantised_write(bytes, e, &q, f->block);
 }
@@ -76,9 +77,11 @@ static void every_type_decodes_and_multiplies_as_defined(void **state) {
     td_context *c = *state;
     for (encoding e = ENCODING_F32; e < ENCODING_COUNT; e++) {
         td_scope scope = td_scope_begin(c);
-        int64_t block = encoding_forms[e].block, rows = 33 + noise_below(60), columns = (1300 / block + 1) * block;
+        int64_t block = encoding_forms[e].block, rows = 33 + noise_below(60),
+                columns = (1300 / block + 1) * block;
         stored s = draw_matrix(c, e, rows, columns);
-        td_tensor *encoded = encode_stored(c, e, rows, columns, read_rows, &s), *x = exact_inputs(c, 70, columns);
+        td_tensor *encoded = encode_stored(c, e, rows, columns, read_rows, &s),
+                  *x = exact_inputs(c, 70, columns);
         assert_close(c, td_decode(c, encoded), s.values, 1e-7);
         assert_close(c, linear(c, x, encoded), linear(c, td_cast(c, x, TD_F64), s.values), 1e-4);
         td_scope_end(c, scope);

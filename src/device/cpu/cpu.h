@@ -43,10 +43,10 @@ enum { PRECISIONS = TD_PRECISION_BF16 + 1 };
 
 struct cpu {
     device device;
-    const cpu_kernel *const *kernels;         // by kernel_id
-    const struct tiling *tilings[PRECISIONS]; // the arithmetic of products
+    const cpu_kernel *const *kernels;                     // by kernel_id
+    const struct tiling *tilings[PRECISIONS];             // the arithmetic of products
     const struct tiling *encoded_tilings[ENCODING_COUNT]; // and of those with encoded weights
-    int64_t cache_size;                       // bytes of one core's second-level cache
+    int64_t cache_size;                                   // bytes of one core's second-level cache
     _Atomic bool faulted;
     char fault[200];
 };

@@ -14,16 +14,19 @@ typedef struct isa {
     const char *name;
     bool (*present)(void); // NULL if always
     const cpu_kernel *const *kernels;
-    const tiling *floats[3]; // by encoding, from ENCODING_F32
-    const tiling *int8;      // by encoding
+    const tiling *floats[3];    // by encoding, from ENCODING_F32
+    const tiling *int8;         // by encoding
     const tiling *mixed, *bf16; // where they are faster than f32
 } isa;
 
 // What every build of the kernels has.
-#define DECLARE(build) \
-    extern const cpu_kernel *const kernels_##build[]; \
+#define DECLARE(build)                                                                                       \
+    extern const cpu_kernel *const kernels_##build[];                                                        \
     extern const tiling f32_tiling_##build, f16_tiling_##build, bf16_tiling_##build, int8_tilings_##build[]
-#define BUILD(build) kernels_##build, {&f32_tiling_##build, &f16_tiling_##build, &bf16_tiling_##build}
+#define BUILD(build)                                                                                         \
+    kernels_##build, {                                                                                       \
+        &f32_tiling_##build, &f16_tiling_##build, &bf16_tiling_##build                                       \
+    }
 
 DECLARE(generic);
 DECLARE(wide);
@@ -31,8 +34,8 @@ DECLARE(neon);
 DECLARE(avx2);
 DECLARE(avx512);
 extern const tiling int8_tilings_avx2_vnni[], int8_tilings_avx512_vnni[];
-extern const tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni,
-    amx_split_tiling, amx_tiling;
+extern const tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni, amx_split_tiling,
+    amx_tiling;
 
 #ifdef BUILT_AVX2
 static bool has_avx2(void) {
@@ -58,8 +61,9 @@ static bool has_avx512_vnni(void) {
 
 static bool has_amx(void) {
     unsigned a, b, c, d, tile_and_bf16 = 1u << 24 | 1u << 22;
-    return has_avx512_vnni() && __builtin_cpu_supports("avx512bf16") && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
-           (d & tile_and_bf16) == tile_and_bf16 && system_allow_amx();
+    return has_avx512_vnni() && __builtin_cpu_supports("avx512bf16") &&
+           __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & tile_and_bf16) == tile_and_bf16 &&
+           system_allow_amx();
 }
 #endif
 
@@ -98,7 +102,8 @@ bool isa_choose(failure *f, cpu *machine, const char *name) {
         machine->tilings[TD_PRECISION_MIXED] = i->mixed ? i->mixed : i->floats[0];
         machine->tilings[TD_PRECISION_BF16] = i->bf16 ? i->bf16 : machine->tilings[TD_PRECISION_MIXED];
         for (encoding e = ENCODING_F32; e < ENCODING_COUNT; e++)
-            machine->encoded_tilings[e] = encoding_is_quantised(e) ? &i->int8[e] : i->floats[e - ENCODING_F32];
+            machine->encoded_tilings[e] =
+                encoding_is_quantised(e) ? &i->int8[e] : i->floats[e - ENCODING_F32];
         machine->device.has_bf16 = i->bf16 != NULL;
         return true;
     }

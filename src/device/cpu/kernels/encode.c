@@ -9,7 +9,8 @@ static void encode_floats(worker *w, const operand *out, int64_t line, matrix fr
     for (int64_t at = 0; at < depth; at += LARGE_BLOCK) {
         int64_t count = smaller(depth - at, LARGE_BLOCK);
         char *to = encoded_panels(out->buffer, out->encoding, depth, line, at).data;
-        ISA(f32_tiling).pack[RIGHT]((panels){from.dtype == TD_F32 ? to : w->own}, matrix_at(from, 0, at), lines, count);
+        ISA(f32_tiling)
+            .pack[RIGHT]((panels){from.dtype == TD_F32 ? to : w->own}, matrix_at(from, 0, at), lines, count);
         for (int64_t i = 0; from.dtype != TD_F32 && i < round_up(count, LANES) * 2 * LANES; i += LANES)
             row_store(to, from.dtype, i, vec_load((float *)w->own + i), LANES);
     }
@@ -29,14 +30,16 @@ INLINE void store_codes(slice s, int bits, const vec words[SLICE_WORDS], int vec
     store_plane(s, low_plane(bits), bits - low_plane(bits), words, vector);
 }
 
-static void store_scales(slice s, const encoding_form *f, const quantised lines[LANES], int index, int vector) {
+static void store_scales(slice s, const encoding_form *f, const quantised lines[LANES], int index,
+                         int vector) {
     for (int lane = 0; lane < LANES; lane++) {
         const quantised *q = &lines[lane];
         memcpy(s.scales + (vector * LANES + lane) * 2, &q->scales[index], 2);
         if (f->has_minimum) memcpy(s.minima + (vector * LANES + lane) * 2, &q->minima[index], 2);
         for (int group = 0; f->block > SLICE && group < f->block / f->group; group += 4) {
             memcpy(group_vector(s.group_scales, group, vector) + lane * 4, q->group_scales + group, 4);
-            if (f->has_minimum) memcpy(group_vector(s.group_minima, group, vector) + lane * 4, q->group_minima + group, 4);
+            if (f->has_minimum)
+                memcpy(group_vector(s.group_minima, group, vector) + lane * 4, q->group_minima + group, 4);
         }
     }
 }
@@ -46,7 +49,8 @@ static void store_slices(char *to, encoding e, const quantised lines[LANES], int
     const encoding_form *f = &encoding_forms[e];
     vec words[LARGE_BLOCK / 4];
     for (int word = 0; word < count / 4; word += LANES) {
-        UNROLLED for (int lane = 0; lane < LANES; lane++) words[word + lane] = vec_load(lines[lane].codes + 4 * word);
+        UNROLLED for (int lane = 0; lane < LANES; lane++) words[word + lane] =
+            vec_load(lines[lane].codes + 4 * word);
         vec_transpose(words + word);
     }
     for (int index = 0; index < count / SLICE; index++) {
@@ -73,7 +77,8 @@ static void encode_blocks(const operand *out, int64_t line, matrix from, int64_t
             int count = (int)smaller(depth - at, LARGE_BLOCK);
             matrix bytes = matrix_at(from, 0, encoding_bytes(e, at));
             for (int lane = 0; lane < LANES; lane++)
-                quantised_read(&blocks[lane], e, matrix_row(bytes, smaller(vector * LANES + lane, lines - 1)), count);
+                quantised_read(&blocks[lane], e, matrix_row(bytes, smaller(vector * LANES + lane, lines - 1)),
+                               count);
             store_slices(encoded_panels(out->buffer, e, depth, line, at).data, e, blocks, count, vector);
         }
 }
@@ -93,7 +98,8 @@ static void encode_run(worker *w, const launch *l) {
 static kernel_needs encode_needs(const cpu *machine, const launch *l) {
     (void)machine;
     const layout *in = l->inputs[0].layout;
-    return (kernel_needs){.own = PACKED_BYTES, .bytes = 8 * (double)in->sizes[0] * (double)l->outputs[0].layout->sizes[1]};
+    return (kernel_needs){.own = PACKED_BYTES,
+                          .bytes = 8 * (double)in->sizes[0] * (double)l->outputs[0].layout->sizes[1]};
 }
 
 const cpu_kernel ISA(encode_kernel) = {encode_needs, encode_run};
@@ -121,7 +127,8 @@ static void decode_floats(float *to, const operand *table, int64_t line) {
     int64_t depth = table->layout->sizes[1], width = 2 * LANES;
     char *panel = encoded_panels(table->buffer, table->encoding, depth, round_down(line, width), 0).data;
     for (int64_t i = 0; i < depth; i++)
-        to[i] = row_load(panel, encoding_dtype(table->encoding), i * width + round_down(line % width, LANES), LANES)[line % LANES];
+        to[i] = row_load(panel, encoding_dtype(table->encoding), i * width + round_down(line % width, LANES),
+                         LANES)[line % LANES];
 }
 
 static void rows_run(worker *w, const launch *l) {
@@ -133,7 +140,8 @@ static void rows_run(worker *w, const launch *l) {
         int64_t id = ids ? ids[row] : row;
         float *to = matrix_row(operand_matrix(&l->outputs[0]), row);
         if (id < 0 || id >= sizes[0])
-            cpu_fault(w, "embedding: id %lld is outside a table of %lld rows", (long long)id, (long long)sizes[0]);
+            cpu_fault(w, "embedding: id %lld is outside a table of %lld rows", (long long)id,
+                      (long long)sizes[0]);
         else if (table->encoding == ENCODING_PLAIN)
             memcpy(to, matrix_row(operand_matrix(table), id), (size_t)sizes[1] * sizeof(float));
         else if (encoding_is_quantised(table->encoding))

@@ -15,11 +15,11 @@ enum {
     FEWEST_HELD = 256, // lines in a chunk, below which packing the strips again costs more than slabs do
     MOST_HELD = 2048,
     FEWEST_OWN_ROWS = 64,
-    FEWEST_SUMS = 8192, // of a strip of encoded weights, to be worth an epilogue
+    FEWEST_SUMS = 8192,  // of a strip of encoded weights, to be worth an epilogue
     STREAM_BYTES = 2048, // how far ahead of the tiles encoded weights are asked for
-    SLAB_LINES = 512,  // about the most lines, of either side, whose sums a task keeps between slabs
-    MOST_STRIP = 96,   // lines
-    SLAB_BYTES = 8192, // the most of one packed line
+    SLAB_LINES = 512,    // about the most lines, of either side, whose sums a task keeps between slabs
+    MOST_STRIP = 96,     // lines
+    SLAB_BYTES = 8192,   // the most of one packed line
     STRIP_BYTES = MOST_STRIP * SLAB_BYTES * 9 / 8,
     SUMS_BYTES = (SLAB_LINES + MOST_STRIP) * (SLAB_LINES + MOST_STRIP) * 8,
 };
@@ -77,7 +77,8 @@ static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
     if (threads > 2)
         wanted =
             smaller(wanted, (int64_t)(1.5 * sqrt((double)held * (double)streamed / (double)threads)) + 1);
-    // Encoded weights cost nothing to stream again, so each thread keeps to rows of its own if there are enough.
+    // Encoded weights cost nothing to stream again, so each thread keeps to rows of its own if there are
+    // enough.
     if (n->right_encoding) wanted = smaller(wanted, larger(divide_up(held, threads), FEWEST_OWN_ROWS));
     int64_t room = held_bytes(machine) / t->element_bytes,
             depth = round_up(larger(n->depth, 1), t->depth_unit);
@@ -92,7 +93,8 @@ static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
     // A symmetric product's strips begin on the diagonal, so they are whole tiles both ways.
     n->strip = n->streamed == RIGHT ? 2 * WIDEST_TILE : t->writes_extra_rows ? width : 48;
     if (n->right_encoding)
-        n->strip = clamped(round_down(FEWEST_SUMS / smaller(held, n->chunk), WIDEST_TILE), n->strip, SLAB_LINES);
+        n->strip =
+            clamped(round_down(FEWEST_SUMS / smaller(held, n->chunk), WIDEST_TILE), n->strip, SLAB_LINES);
     n->unit = n->streamed == RIGHT || t->writes_extra_rows ? width : LANES;
     if (n->symmetric)
         n->unit = n->strip = round_up(n->strip, t->width[RIGHT]) == n->strip ? n->strip : MOST_STRIP;
@@ -175,7 +177,8 @@ static void look_ahead(progress *p, const share block[2], share slab, bool finis
     if (n->right_encoding) {
         panels weights = encoded_at(p, block[RIGHT].first, slab.first);
         matrix bytes = {weights.data + STREAM_BYTES, weights.pitch, 1, TD_U8};
-        lines += lookahead_add(ahead, bytes, divide_up(columns, t->width[RIGHT]), encoded_at(p, block[RIGHT].first, slab.end).data - weights.data);
+        lines += lookahead_add(ahead, bytes, divide_up(columns, t->width[RIGHT]),
+                               encoded_at(p, block[RIGHT].first, slab.end).data - weights.data);
     }
     int64_t steps = divide_up(rows, t->width[LEFT]) * divide_up(columns, t->width[RIGHT]) *
                     divide_up(slab.end - slab.first, t->depth_unit);
@@ -191,7 +194,8 @@ static void multiply_slab(progress *p, matrix sums, const share block[2], int64_
     do {
         int64_t depth = smaller(slab.end - at, t->depth_block);
         panels right =
-            n->right_encoding ? encoded_at(p, block[RIGHT].first, at)
+            n->right_encoding
+                ? encoded_at(p, block[RIGHT].first, at)
                 : panels_at(t, RIGHT, slab_panels(p, RIGHT, skipped + columns, at - slab.first, depth),
                             skipped, 0);
         t->multiply(&(block_product){sums.data, sums.row_stride,
@@ -238,7 +242,9 @@ static void run_strip(progress *p, share chunk, share run, share strip, share sl
     // Encoded weights are read in the order that they lie in memory: a panel at a time.
     int64_t at_once = n->right_encoding ? n->tiling->width[RIGHT] : columns;
     for (int64_t column = 0; column < columns; column += at_once)
-        multiply_slab(p, matrix_at(sums, 0, column), (share[]){block[LEFT], part_of(block[RIGHT].first + column, at_once, block[RIGHT].end)}, skipped, slab);
+        multiply_slab(p, matrix_at(sums, 0, column),
+                      (share[]){block[LEFT], part_of(block[RIGHT].first + column, at_once, block[RIGHT].end)},
+                      skipped, slab);
     if (direct || !finishes) return;
     run_epilogue(p, sums, block[LEFT].first, block[RIGHT].first, rows, columns);
     if (n->symmetric) mirror(p, sums, block[LEFT], block[RIGHT]);
@@ -322,7 +328,8 @@ static void product_run(worker *w, const launch *l) {
     const product_options *options = l->options;
     const layout *a = l->inputs[0].layout, *result = l->outputs[0].layout;
     encoding encoded = l->inputs[1].encoding;
-    nest n = {encoded ? w->cpu->encoded_tilings[encoded] : a->dtype == TD_F64   ? &ISA(f64_tiling)
+    nest n = {encoded              ? w->cpu->encoded_tilings[encoded]
+              : a->dtype == TD_F64 ? &ISA(f64_tiling)
               : a->dtype == TD_I64 ? &ISA(i64_tiling)
                                    : w->cpu->tilings[options->precision],
               &options->epilogue,
@@ -338,7 +345,9 @@ static kernel_needs product_needs(const cpu *machine, const launch *l) {
     double flops = 2 * (double)layout_count(l->outputs[0].layout) * (double)a->sizes[a->rank - 1];
     double bytes = launch_bytes(l);
     const operand *b = &l->inputs[1];
-    if (b->encoding) bytes += (double)(b->layout->sizes[1] * encoded_line_bytes(b->encoding, b->layout->sizes[0]) - 4 * layout_count(b->layout));
+    if (b->encoding)
+        bytes += (double)(b->layout->sizes[1] * encoded_line_bytes(b->encoding, b->layout->sizes[0]) -
+                          4 * layout_count(b->layout));
     return (kernel_needs){0, product_scratch(machine), flops, bytes};
 }
 

@@ -20,7 +20,8 @@ INLINE vec softmax_exp2(vec x) {
     return vec_fma(f, p, vec_splat(1)) * (vec)((uvec)shifted << 23);
 }
 
-// Up to LANES values, of which `left` exist, from element `at` of an f32, f16 or bf16 row. The rest are zeros.
+// Up to LANES values, of which `left` exist, from element `at` of an f32, f16 or bf16 row. The rest are
+// zeros.
 INLINE vec row_load(const void *row, td_dtype dtype, int64_t at, int64_t left) {
     if (dtype == TD_F32) return vec_load_up_to((const float *)row + at, left);
     narrow_vec narrow = {0};

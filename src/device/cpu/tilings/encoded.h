@@ -35,11 +35,17 @@ typedef struct slice {
 INLINE slice slice_of(char *panel, encoding e, int64_t index) {
     const encoding_form f = encoding_forms[e];
     const int64_t slices = f.block / SLICE, codes = f.bits * PANEL_LINES * 4, groups = f.block / f.group;
-    char *block = panel + (uint64_t)index / (uint64_t)slices * (uint64_t)(PANEL_LINES * encoded_line_bytes(e, f.block));
+    char *block =
+        panel + (uint64_t)index / (uint64_t)slices * (uint64_t)(PANEL_LINES * encoded_line_bytes(e, f.block));
     if (slices == 1) return (slice){block, block + codes, block + codes + 2 * PANEL_LINES};
     int64_t part = (int64_t)((uint64_t)index % (uint64_t)slices);
     char *scales = block + groups * PANEL_LINES * (1 + f.has_minimum);
-    return (slice){scales + 2 * PANEL_LINES * (1 + f.has_minimum) + part * codes, scales, scales + 2 * PANEL_LINES, block, block + groups * PANEL_LINES, (int)part * SLICE / f.group};
+    return (slice){scales + 2 * PANEL_LINES * (1 + f.has_minimum) + part * codes,
+                   scales,
+                   scales + 2 * PANEL_LINES,
+                   block,
+                   block + groups * PANEL_LINES,
+                   (int)part * SLICE / f.group};
 }
 
 // The bits of a code that its first plane holds. A second holds the rest.
@@ -63,7 +69,8 @@ INLINE uint32_t plane_mask(int width) {
 // The codes of depths 4 * word to 4 * word + 3, a byte each.
 INLINE uvec slice_codes(slice s, encoding e, int word, int vector) {
     const int low = low_plane(encoding_forms[e].bits), high = encoding_forms[e].bits - low;
-    uvec codes = (uvec)vec_load(plane_vector(s, 0, low, word, vector)) >> plane_shift(low, word) & plane_mask(low);
+    uvec codes =
+        (uvec)vec_load(plane_vector(s, 0, low, word, vector)) >> plane_shift(low, word) & plane_mask(low);
     if (high == 0) return codes;
     uvec rest = (uvec)vec_load(plane_vector(s, low, high, word, vector));
     int left = low - plane_shift(high, word);
@@ -82,10 +89,14 @@ INLINE vec group_factors(char *bytes, int group, int vector) {
 // An element of the slice's group `group` is scale * (code - zero) + minimum.
 INLINE vec slice_scale(slice s, encoding e, int group, int vector) {
     vec scale = vec_load_f16(s.scales + vector * LANES * 2);
-    return encoding_forms[e].block > SLICE ? scale * group_factors(s.group_scales, s.first_group + group, vector) : scale;
+    return encoding_forms[e].block > SLICE
+               ? scale * group_factors(s.group_scales, s.first_group + group, vector)
+               : scale;
 }
 
 INLINE vec slice_minimum(slice s, encoding e, int group, int vector) {
     vec minimum = vec_load_f16(s.minima + vector * LANES * 2);
-    return encoding_forms[e].block > SLICE ? -minimum * group_factors(s.group_minima, s.first_group + group, vector) : minimum;
+    return encoding_forms[e].block > SLICE
+               ? -minimum * group_factors(s.group_minima, s.first_group + group, vector)
+               : minimum;
 }

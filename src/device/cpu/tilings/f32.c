@@ -47,7 +47,9 @@ static void multiply_bf16(const block_product *p) {
     multiply_stored(p, TD_BF16);
 }
 
-#define IN_F32 .width = {TILE_ROWS, TILE_COLUMNS}, .sums = TD_F32, .element_bytes = 4, .depth_unit = DEPTH_UNIT, .depth_block = 256
+#define IN_F32                                                                                               \
+    .width = {TILE_ROWS, TILE_COLUMNS}, .sums = TD_F32, .element_bytes = 4, .depth_unit = DEPTH_UNIT,        \
+    .depth_block = 256
 
 const tiling ISA(f32_tiling) = {IN_F32, .pack = {pack_left, pack_right}, .multiply = multiply};
 const tiling ISA(f16_tiling) = {IN_F32, .pack = {pack_left}, .multiply = multiply_f16};

@@ -1,5 +1,5 @@
-// Products with quantised weights. The left operand is rounded to 8 bits, with a scale for each 32 elements of a
-// row. A slice of the weights is unpacked into registers once, and many rows then pass over it.
+// Products with quantised weights. The left operand is rounded to 8 bits, with a scale for each 32 elements
+// of a row. A slice of the weights is unpacked into registers once, and many rows then pass over it.
 //
 // A left panel is [slices][its rows] of `rounded`.
 #include "device/cpu/tilings/encoded.h"
@@ -21,13 +21,15 @@ INLINE ivec larger_lanes(ivec a, ivec b) {
     return (ivec)vec_select(a > b, (vec)a, (vec)b);
 }
 
-// LANES slices at once, so that their lanes are reduced together. Magnitudes are compared as integers, among which
-// NaN is the largest.
-static void round_slices(rounded *const to[LANES], const float *const from[LANES], const encoding_form *form) {
+// LANES slices at once, so that their lanes are reduced together. Magnitudes are compared as integers, among
+// which NaN is the largest.
+static void round_slices(rounded *const to[LANES], const float *const from[LANES],
+                         const encoding_form *form) {
     vec lanes[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) {
         ivec largest = (ivec)vec_abs(vec_load(from[i]));
-        UNROLLED for (int at = LANES; at < SLICE; at += LANES) largest = larger_lanes(largest, (ivec)vec_abs(vec_load(from[i] + at)));
+        UNROLLED for (int at = LANES; at < SLICE; at += LANES) largest =
+            larger_lanes(largest, (ivec)vec_abs(vec_load(from[i] + at)));
         lanes[i] = (vec)largest;
     }
     vec_transpose(lanes);
@@ -51,7 +53,8 @@ static void round_slices(rounded *const to[LANES], const float *const from[LANES
     ivec sums[2] = {(ivec)(halves << 16) >> 16, (ivec)(halves + 0x8000) >> 16};
     if (form->group == SLICE) sums[0] += sums[1];
     for (int group = 0; group < 2; group++)
-        sums[group] = form->has_minimum ? (ivec)(__builtin_convertvector(sums[group], vec) * scales) : sums[group] * -form->zero;
+        sums[group] = form->has_minimum ? (ivec)(__builtin_convertvector(sums[group], vec) * scales)
+                                        : sums[group] * -form->zero;
     UNROLLED for (int i = 0; i < LANES; i++) {
         to[i]->scale = scales[i];
         to[i]->groups[0].start = sums[0][i];
@@ -101,11 +104,15 @@ INLINE ivec dot(ivec sum, const uvec *codes, const int32_t *words, int count, in
         UNROLLED for (int i = first; i < first + run; i++) UNROLLED for (int part = 0; part < parts; part++) {
             uvec piece = parts == 1 ? codes[i] : codes[i] >> 4 * part & plane_mask(4);
             __asm__("vpmaddubsw %2, %1, %0" : "=v"(more) : "v"(piece), "v"(words[i] + (ivec){0}));
-            if (i == first) pairs[part] = more;
-            else __asm__("vpaddw %1, %0, %0" : "+v"(pairs[part]) : "v"(more));
+            if (i == first)
+                pairs[part] = more;
+            else
+                __asm__("vpaddw %1, %0, %0" : "+v"(pairs[part]) : "v"(more));
         }
         UNROLLED for (int part = 0; part < parts; part++) {
-            __asm__("vpmaddwd %2, %1, %0" : "=v"(more) : "v"(pairs[part]), "v"((0x10001 << 4 * part) + (ivec){0}));
+            __asm__("vpmaddwd %2, %1, %0"
+                    : "=v"(more)
+                    : "v"(pairs[part]), "v"((0x10001 << 4 * part) + (ivec){0}));
             sum += more;
         }
     }
@@ -137,36 +144,42 @@ INLINE vec add_slice(vec sum, const unpacked *w, const rounded *x, encoding e) {
     UNROLLED for (int group = 0; group < SLICE / f.group; group++) {
         const int first = group * f.group / 4;
         ivec start = (f.has_minimum ? 0 : x->groups[group].start) + (ivec){0};
-        vec whole = __builtin_convertvector(dot(start, w->codes + first, x->words + first, f.group / 4, f.bits), vec);
+        vec whole =
+            __builtin_convertvector(dot(start, w->codes + first, x->words + first, f.group / 4, f.bits), vec);
         scaled = group == 0 ? whole * w->scales[0] : vec_fma(whole, w->scales[group], scaled);
         if (f.has_minimum) sum = vec_fma(w->minima[group], vec_splat(x->groups[group].total), sum);
     }
     return vec_fma(scaled, vec_splat(x->scale), sum);
 }
 
-INLINE void tile(const block_product *p, lookahead *ahead, float *out, const rounded *left, char *right, int64_t rows, encoding e) {
+INLINE void tile(const block_product *p, lookahead *ahead, float *out, const rounded *left, char *right,
+                 int64_t rows, encoding e) {
     const encoding_form f = encoding_forms[e];
     vec sums[TILE_ROWS][PANEL_VECTORS];
     for (int64_t row = 0; row < rows; row++)
-        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[row][v] = p->accumulate ? vec_load(out + row * p->stride + v * LANES) : (vec){0};
+        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[row][v] =
+            p->accumulate ? vec_load(out + row * p->stride + v * LANES) : (vec){0};
 
     for (int64_t index = 0; index < p->depth / SLICE; index++, left += rows) {
         lookahead_step(ahead);
         slice s = slice_of(right, e, index);
         unpacked w[PANEL_VECTORS];
         UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-            UNROLLED for (int word = 0; word < SLICE_WORDS; word++) w[v].codes[word] = slice_codes(s, e, word, v);
+            UNROLLED for (int word = 0; word < SLICE_WORDS; word++) w[v].codes[word] =
+                slice_codes(s, e, word, v);
             UNROLLED for (int group = 0; group < SLICE / f.group; group++) {
                 w[v].scales[group] = slice_scale(s, e, group, v);
                 if (f.has_minimum) w[v].minima[group] = slice_minimum(s, e, group, v);
             }
         }
         for (int64_t row = 0; row < rows; row++)
-            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[row][v] = add_slice(sums[row][v], &w[v], &left[row], e);
+            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[row][v] =
+                add_slice(sums[row][v], &w[v], &left[row], e);
     }
 
     for (int64_t row = 0; row < rows; row++)
-        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) vec_store(out + row * p->stride + v * LANES, sums[row][v]);
+        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++)
+            vec_store(out + row * p->stride + v * LANES, sums[row][v]);
 }
 
 INLINE void multiply(const block_product *p, encoding e) {
@@ -179,17 +192,23 @@ INLINE void multiply(const block_product *p, encoding e) {
 
 #define EACH_TYPE(X) X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K)
 
-#define FUNCTIONS(type) \
-    static void pack_for_##type(panels to, matrix from, int64_t lines, int64_t depth) { \
-        pack_left(to, from, lines, depth, &encoding_forms[ENCODING_##type]); \
-    } \
-    static void multiply_##type(const block_product *p) { \
-        multiply(p, ENCODING_##type); \
+#define FUNCTIONS(type)                                                                                      \
+    static void pack_for_##type(panels to, matrix from, int64_t lines, int64_t depth) {                      \
+        pack_left(to, from, lines, depth, &encoding_forms[ENCODING_##type]);                                 \
+    }                                                                                                        \
+    static void multiply_##type(const block_product *p) {                                                    \
+        multiply(p, ENCODING_##type);                                                                        \
     }
 EACH_TYPE(FUNCTIONS)
 
-#define TILING(type) \
-    [ENCODING_##type] = {.width = {TILE_ROWS, PANEL_LINES}, .sums = TD_F32, .element_bytes = sizeof(rounded) / SLICE, .depth_unit = SLICE, .depth_block = 1024, .pack = {pack_for_##type}, .multiply = multiply_##type},
+#define TILING(type)                                                                                         \
+    [ENCODING_##type] = {.width = {TILE_ROWS, PANEL_LINES},                                                  \
+                         .sums = TD_F32,                                                                     \
+                         .element_bytes = sizeof(rounded) / SLICE,                                           \
+                         .depth_unit = SLICE,                                                                \
+                         .depth_block = 1024,                                                                \
+                         .pack = {pack_for_##type},                                                          \
+                         .multiply = multiply_##type},
 
 extern const tiling ISA(int8_tilings)[ENCODING_COUNT];
 const tiling ISA(int8_tilings)[ENCODING_COUNT] = {EACH_TYPE(TILING)};

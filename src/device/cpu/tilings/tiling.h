@@ -37,7 +37,8 @@ typedef struct tiling {
     int depth_block; // the depth that one call should have; with scales, the most that it can
     int header;      // bytes at the start of a panel, for its lines' scales
 
-    // A tiling for encoded weights has no right packer. `from` has stride 1 along its lines or along its depth.
+    // A tiling for encoded weights has no right packer. `from` has stride 1 along its lines or along its
+    // depth.
     void (*pack[2])(panels to, matrix from, int64_t lines, int64_t depth);
     void (*multiply)(const block_product *p);
     void (*begin)(void), (*end)(void); // if not NULL, a thread calls these around its use of `multiply`
