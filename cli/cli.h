@@ -2,6 +2,7 @@
 #pragma once
 
 #include <json-c/json_object.h>
+#include <limits.h>
 
 #include "treadle/context.h"
 
@@ -61,11 +62,32 @@ arguments parse_arguments(const usage *u, int argc, const char **argv);
 // For wrong usage that the table cannot express: prints one line that points to --help, and exits with 2.
 _Noreturn void usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Models by name (hub.c).
+
+// `find_model(...).text` lives to the end of its statement.
+typedef struct path_text {
+    char text[PATH_MAX];
+} path_text;
+
+typedef enum model_need {
+    NEED_MODEL,     // one that Treadle cannot run is refused before its weights are downloaded
+    NEED_FILES,     // the same files, of any family
+    NEED_TOKENIZER, // only the tokenizer's
+} model_need;
+
+// The path that a MODEL argument stands for. That is the argument itself, unless it is a hub name and no such
+// path exists: then it is the folder or GGUF file in the Hugging Face cache, downloaded if need be. Call it
+// before catch_stop_signals.
+path_text find_model(td_context *c, const char *name, model_need need);
+
 // Ending (status.c).
 
 // Destroys the context and returns the exit status: 1 after printing its error, 130 if it was cancelled or
 // a signal asked for a stop, and otherwise 0. Report a failure of your own with td_fail.
 int finish(td_context *c);
+
+// From now on SIGINT and SIGTERM end the process at once, with status 130.
+void leave_at_stop_signals(void);
 
 // From now on SIGINT, SIGTERM and SIGHUP set a flag instead of ending the process, and cancel `c` unless it
 // is NULL. A later call replaces `c`. Ctrl-C again, over a second later, ends the process at once.

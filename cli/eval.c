@@ -53,8 +53,11 @@ int eval_command(int argc, const char **argv) {
     };
     arguments given = parse_arguments(&eval_usage, argc, argv);
     td_context *c = td_context_create(given.context);
-    td_model *model = td_model_load(c, given.operands.items[0], (td_model_load_options){0});
-    td_model *reference = against ? td_model_load(c, against, (td_model_load_options){0}) : NULL;
+    td_model *model =
+        td_model_load(c, find_model(c, given.operands.items[0], NEED_MODEL).text, (td_model_load_options){0});
+    td_model *reference =
+        against ? td_model_load(c, find_model(c, against, NEED_MODEL).text, (td_model_load_options){0})
+                : NULL;
     settings.reference = reference;
 
     catch_stop_signals(c);

@@ -175,13 +175,15 @@ int generate_command(int argc, const char **argv) {
         .description =
             "Streams a continuation of PROMPT, which - reads from standard input. Past the model's context,\n"
             "it carries on from the newest half.",
-        .example = "treadle generate my-model \"ROMEO:\" --max-tokens 500 --temperature 0.7",
+        .example = "treadle generate my-model \"ROMEO:\" --max-tokens 500 --temperature 0.7\n"
+                   "treadle generate openai-community/gpt2 \"Once upon a time\"",
         .options = options,
         .computes = true,
     };
     arguments given = parse_arguments(&generate_usage, argc, argv);
     td_context *c = td_context_create(given.context);
-    td_model *model = td_model_load(c, given.operands.items[0], (td_model_load_options){0});
+    td_model *model =
+        td_model_load(c, find_model(c, given.operands.items[0], NEED_MODEL).text, (td_model_load_options){0});
     prompt p = td_model_tokenizer(c, model) ? read_prompt(c, given.operands.items[1]) : (prompt){0};
     catch_stop_signals(c);
     continue_prompt(c, model, p, &r, given.json);

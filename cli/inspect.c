@@ -225,7 +225,8 @@ int inspect_command(int argc, const char **argv) {
     };
     arguments given = parse_arguments(&inspect_usage, argc, argv);
     td_context *c = td_context_create((td_context_options){.threads = 1});
-    const char *path = given.operands.items[0];
+    path_text found = find_model(c, given.operands.items[0], NEED_FILES);
+    const char *path = found.text;
     td_tensor_file *file = td_tensor_file_open(c, path);
     subject s = {path, file, read_config(c, path)};
     if (td_error(c) == TD_OK) {

@@ -32,6 +32,16 @@ static void on_stop_signal(int number) {
     }
 }
 
+static void leave_at_once(int number) {
+    (void)number;
+    _exit(EXIT_INTERRUPTED);
+}
+
+void leave_at_stop_signals(void) {
+    signal(SIGINT, leave_at_once);
+    signal(SIGTERM, leave_at_once);
+}
+
 // Under nohup, SIGHUP stays ignored.
 void catch_stop_signals(td_context *c) {
     context_to_cancel = c;

@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <signal.h>
-#include <unistd.h>
 
 #include "treadle/generate.h"
 
@@ -100,11 +98,6 @@ static void train(const watcher *w, td_run *run, td_run_outlook *outlook) {
     td_generation_free(&text);
 }
 
-static void leave_at_once(int number) {
-    (void)number;
-    _exit(EXIT_INTERRUPTED);
-}
-
 int train_command(int argc, const char **argv) {
     watcher w = {.started = seconds_now()};
     train_request request = parse_train_request(argc, argv);
@@ -119,8 +112,12 @@ int train_command(int argc, const char **argv) {
     request.run.user = &w;
 
     // Until training starts there is nothing to save, and a pipe may keep the reader waiting.
-    signal(SIGINT, leave_at_once);
-    signal(SIGTERM, leave_at_once);
+    leave_at_stop_signals();
+    path_text from;
+    if (request.run.from) {
+        from = find_model(c, request.run.from, NEED_MODEL);
+        request.run.from = from.text;
+    }
     td_run *run = td_run_prepare(c, request.run);
     if (!run) return finish(c);
     catch_stop_signals(c);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -43,6 +44,19 @@ class Treadle:
         message = self(*arguments, status=status, **options).stderr
         assert message.count("\n") == 1, message
         return message
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_hub(tmp_path_factory):
+    """Keeps tests from the real hub, cache, token and proxy. The port is ours, and refuses connections."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        for name in list(os.environ):
+            if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        patch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("huggingface")))
+        yield
 
 
 @pytest.fixture(scope="session")

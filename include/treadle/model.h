@@ -66,6 +66,9 @@ typedef struct td_model_load_options {
 // fails only when it is asked for, and is saved again as it was.
 td_model *td_model_load(td_context *c, const char *folder, td_model_load_options options);
 
+// What td_model_load makes of a folder's config.json, before it has seen the weights. It fails likewise.
+td_model_config td_model_config_load(td_context *c, const char *folder);
+
 typedef struct td_model_save_options {
     bool overwrite; // replace the model that the folder holds, shards included. Its other files always stay
 } td_model_save_options;

@@ -204,3 +204,12 @@ td_model *td_model_load(td_context *c, const char *folder, td_model_load_options
     read_weights(c, model, folder, options.trainable);
     return model_if_whole(c, model);
 }
+
+td_model_config td_model_config_load(td_context *c, const char *folder) {
+    if (!folder) refuse(c, "model_config_load: folder is NULL");
+    td_model *model = model_begin(c);
+    if (model) read_settings(c, model, folder);
+    td_model_config config = td_model_config_of(context_ok(c) ? model : NULL);
+    td_model_destroy(c, model);
+    return config;
+}

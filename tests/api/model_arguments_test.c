@@ -232,6 +232,7 @@ static void models(void **state) {
     SWEEP_AS("model", td_model_config_resolve(need(c), MODEL));
     SWEEP_AS("model", td_model_parameter_count(need(c), MODEL));
     SWEEP_AS("model", made.model = td_model_create(need(c), MODEL, (td_model_options){0, any(tokenizer)}));
+    SWEEP(td_model_config_load(need(c), need("folder")));
     SWEEP(made.model = td_model_load(need(c), need("folder"), (td_model_load_options){0}));
     SWEEP(made.model = td_model_load(c, "folder", (td_model_load_options){.trainable = true}));
     SWEEP(td_model_save(need(c), need(model), need("saved"), (td_model_save_options){.overwrite = true}));
