@@ -5,3 +5,7 @@ foreach(source ${bench_sources})
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE treadle m)
 endforeach()
+
+# It finds the element functions by name, with dlsym.
+set_target_properties(treadle_ops PROPERTIES ENABLE_EXPORTS ON)
+target_link_libraries(treadle_ops PRIVATE ${CMAKE_DL_LIBS})
