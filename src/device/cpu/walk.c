@@ -1,8 +1,6 @@
 // Merging, ordering and cutting up the axes of strided operands.
 #include "device/cpu/walk.h"
 
-#include <stdlib.h>
-
 void walk_append(walk *w, walk_axis next) {
     if (next.size == 1) return;
     bool continues = w->rank > 0;
@@ -12,17 +10,13 @@ void walk_append(walk *w, walk_axis next) {
     w->axes[w->rank++] = next;
 }
 
-static int64_t distance(const walk_axis *a) {
-    return a->strides[0] ? llabs(a->strides[0]) : INT64_MAX;
-}
-
 void walk_sort(walk *w) {
     int rank = w->rank;
     if (rank < 2) return;
     for (int sorted = 1; sorted < rank; sorted++) {
         walk_axis next = w->axes[sorted];
         int place = sorted;
-        for (; place > 0 && distance(&w->axes[place - 1]) < distance(&next); place--)
+        for (; place > 0 && walk_distance(&w->axes[place - 1]) < walk_distance(&next); place--)
             w->axes[place] = w->axes[place - 1];
         w->axes[place] = next;
     }
@@ -82,5 +76,5 @@ void lines_find(lines *found, const launch *l, int axis) {
 
 bool lines_interleave(const lines *l) {
     const walk *others = &l->strips.outer;
-    return others->rank > 0 && distance(&others->axes[others->rank - 1]) < distance(&l->along);
+    return others->rank > 0 && walk_distance(&others->axes[others->rank - 1]) < walk_distance(&l->along);
 }

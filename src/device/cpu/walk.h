@@ -1,6 +1,8 @@
 // Iterating over the axes that up to three strided operands have in common.
 #pragma once
 
+#include <stdlib.h>
+
 #include "device/cpu/cpu.h"
 
 enum { WALK_OPERANDS = 3 };
@@ -8,6 +10,11 @@ enum { WALK_OPERANDS = 3 };
 typedef struct walk_axis {
     int64_t size, strides[WALK_OPERANDS]; // in elements
 } walk_axis;
+
+// How far the first operand moves along an axis. A broadcast one counts as the farthest.
+static inline int64_t walk_distance(const walk_axis *a) {
+    return a->strides[0] ? llabs(a->strides[0]) : INT64_MAX;
+}
 
 // Axes in row-major order, as few as name the same positions. With rank 0 it has one position.
 typedef struct walk {

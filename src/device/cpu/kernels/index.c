@@ -125,6 +125,15 @@ INLINE void transfer_row(transfer t, td_dtype dtype, char *restrict indexed, cha
     }
 }
 
+// Elements that each have an index of their own. Steps and the indexed axis's `pitch` are in bytes.
+INLINE void transfer_each(transfer t, td_dtype dtype, char *indexed, int64_t indexed_step, int64_t pitch,
+                          int64_t limit, char *plain, int64_t plain_step, const int64_t *at, int64_t count) {
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) {
+        int64_t index = at[i] + (at[i] >> 63 & limit);
+        transfer_one(t, dtype, indexed + i * indexed_step + index * pitch, plain + i * plain_step);
+    }
+}
+
 // What one member does: these strips of the walk, each position of which is a `row`, but of those only the
 // ones whose index is `owner` modulo `owners`.
 typedef struct assignment {
@@ -145,9 +154,11 @@ INLINE void transfer_strips(transfer t, td_dtype dtype, const selection *s, cons
         char *indexed = s->indexed + batch.offsets[INDEXED] * size,
              *plain = s->plain + batch.offsets[PLAIN] * size;
         if (a->row.size == 1) {
-            for (int64_t i = 0; i < batch.length; i++)
-                transfer_one(t, dtype, indexed + i * indexed_step + (at[i] + (at[i] >> 63 & limit)) * pitch,
-                             plain + i * plain_step);
+            if (indexed_step == 0 && pitch == size && plain_step == size)
+                transfer_each(t, dtype, indexed, 0, size, limit, plain, size, at, batch.length);
+            else
+                transfer_each(t, dtype, indexed, indexed_step, pitch, limit, plain, plain_step, at,
+                              batch.length);
             continue;
         }
         for (int64_t i = 0; i < batch.length; i++) {
@@ -212,7 +223,8 @@ static bool assign_writes(assignment *a, selection *s, const team *t) {
         return true;
     }
     walk_axis *axis = s->walk.axes, *end = axis + s->walk.rank;
-    while (axis < end && (axis->strides[INDEXED] == 0 || axis->size < (axis + 1 < end ? t->count : 32)))
+    while (axis < end &&
+           (axis->strides[INDEXED] == 0 || axis->size < (axis + 1 < end ? t->count : 128 * t->count)))
         axis++;
     if (axis == end) return t->index == 0;
     share mine = team_share(t, axis->size, axis + 1 < end ? 1 : 16);

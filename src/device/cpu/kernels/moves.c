@@ -47,27 +47,42 @@ typedef uint8_t sixteen __attribute__((vector_size(16)));
 
 // The side of the squares that are transposed in registers.
 INLINE int64_t square_side(int64_t size) {
-    return size == 4 ? LANES : 16 / size;
+    return size >= 4 ? VECTOR_BYTES / size : 16 / size;
+}
+
+// Each round swaps the two blocks off the diagonal, in squares of half the last round's side.
+INLINE void transpose_wide(vec rows[LANES / 2]) {
+    UNROLLED for (int apart = LANES / 4; apart > 0; apart /= 2) {
+        ivec right = (vec_lane_numbers() & 2 * apart) != 0;
+        UNROLLED for (int k = 0; k < LANES / 2; k++) {
+            if (k & apart) continue;
+            vec upper = rows[k], lower = rows[k + apart];
+            vec swapped = (vec)vec_exchange((ivec)vec_select(right, upper, lower), 2 * apart);
+            rows[k] = vec_select(right, swapped, upper);
+            rows[k + apart] = vec_select(right, lower, swapped);
+        }
+    }
 }
 
 // Strides are in bytes. Zipping row k with row k + side / 2, log2(side) times over, transposes a square.
 INLINE void transpose_square(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                              int64_t size) {
-    if (size == 4) {
+    int64_t side = square_side(size), rounds = size == 1 ? 4 : 3;
+    if (size >= 4) {
         vec square[LANES];
-        UNROLLED for (int k = 0; k < LANES; k++) square[k] = vec_load(from + k * from_stride);
-        vec_transpose(square);
-        UNROLLED for (int k = 0; k < LANES; k++) vec_store(to + k * to_stride, square[k]);
+        UNROLLED for (int k = 0; k < side; k++) square[k] = vec_load(from + k * from_stride);
+        if (size == 4) vec_transpose(square);
+        if (size == 8) transpose_wide(square);
+        UNROLLED for (int k = 0; k < side; k++) vec_store(to + k * to_stride, square[k]);
         return;
     }
-    int64_t side = square_side(size), rounds = size == 1 ? 4 : size == 2 ? 3 : 1;
     sixteen rows[16], zipped[16];
     UNROLLED for (int k = 0; k < side; k++) memcpy(&rows[k], from + k * from_stride, 16);
     UNROLLED for (int round = 0; round < rounds; round++) {
         UNROLLED for (int k = 0; k < side; k += 2) {
             sixteen a = rows[k / 2], b = rows[(k + side) / 2];
-            zipped[k] = size == 1 ? ZIP(a, b, 1, 0) : size == 2 ? ZIP(a, b, 2, 0) : ZIP(a, b, 8, 0);
-            zipped[k + 1] = size == 1 ? ZIP(a, b, 1, 8) : size == 2 ? ZIP(a, b, 2, 8) : ZIP(a, b, 8, 8);
+            zipped[k] = size == 1 ? ZIP(a, b, 1, 0) : ZIP(a, b, 2, 0);
+            zipped[k + 1] = size == 1 ? ZIP(a, b, 1, 8) : ZIP(a, b, 2, 8);
         }
         UNROLLED for (int k = 0; k < side; k++) rows[k] = zipped[k];
     }
@@ -76,7 +91,7 @@ INLINE void transpose_square(char *to, int64_t to_stride, const char *from, int6
 
 // `to` has a unit column stride and `from` a unit row stride. Both sizes are at least a square's side, and
 // the last square of each may overlap the one before. Bands of rows are a cache line of `from` high, so that
-// each line is used up at once.
+// each line is used up at once. The processor does not foresee the lines of a later band.
 INLINE void transpose(matrix to, matrix from, int64_t rows, int64_t columns, int64_t size) {
     int64_t side = square_side(size), band = CACHE_LINE / size;
     int64_t to_stride = to.row_stride * size, from_stride = from.column_stride * size;
@@ -84,14 +99,20 @@ INLINE void transpose(matrix to, matrix from, int64_t rows, int64_t columns, int
         for (int64_t j = 0; j < columns; j += side) {
             for (int64_t i = top; i < smaller(top + band, rows); i += side) {
                 int64_t row = smaller(i, rows - side), column = smaller(j, columns - side);
-                transpose_square((char *)to.data + row * to_stride + column * size, to_stride,
-                                 (char *)from.data + row * size + column * from_stride, from_stride, size);
+                const char *square = (char *)from.data + row * size + column * from_stride;
+                UNROLLED for (int k = 0; k < side; k++) {
+                    if (i == top) __builtin_prefetch(square + k * from_stride + 2 * CACHE_LINE, 0, 2);
+                }
+                transpose_square((char *)to.data + row * to_stride + column * size, to_stride, square,
+                                 from_stride, size);
             }
         }
     }
 }
 
 INLINE void move_sized(matrix to, matrix from, int64_t rows, int64_t columns, int64_t size) {
+    if (to.row_stride == columns * to.column_stride && from.row_stride == columns * from.column_stride)
+        columns *= rows, rows = 1;
     int64_t bytes = columns * size;
     if (to.column_stride == 1 && from.column_stride == 1 && (columns > 4 || rows == 1)) {
         for (int64_t row = 0; row < rows && to.data != from.data; row++)

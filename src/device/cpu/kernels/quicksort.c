@@ -10,24 +10,16 @@ enum { NETWORK_VECTORS = 4 };
 enum { NETWORK_VECTORS = VECTOR_BYTES == 64 ? 16 : 8 };
 #endif
 
-INLINE int64_t key_size(bool wide) {
-    return wide ? 8 : 4;
-}
-
-INLINE int64_t key_at(bool wide, const char *keys, int64_t i) {
-    return wide ? ((const int64_t *)keys)[i] : ((const int32_t *)keys)[i];
-}
-
 // Finishes a merge inside one vector, from keys `distance` 32-bit lanes apart down to neighbours.
 INLINE ivec merge_lanes(bool wide, ivec x, int distance) {
     UNROLLED for (int bit = LANES / 2; bit > 0; bit /= 2) if (bit <= distance && bit > wide) x =
-        keys_order(wide, x, keys_exchange(x, bit), bit);
+        keys_order(wide, x, vec_exchange(x, bit), bit);
     return x;
 }
 
 INLINE ivec sort_lanes(bool wide, ivec x) {
     UNROLLED for (int run = 1; run < LANES; run *= 2) if (run > wide) x =
-        merge_lanes(wide, keys_order(wide, x, keys_exchange(x, 2 * run - 1 - wide), run), run / 2);
+        merge_lanes(wide, keys_order(wide, x, vec_exchange(x, 2 * run - 1 - wide), run), run / 2);
     return x;
 }
 
@@ -41,7 +33,7 @@ INLINE void order_pair(bool wide, ivec *low, ivec *high) {
 INLINE void merge_runs(bool wide, ivec *x, int vectors, int run) {
     ivec y[NETWORK_VECTORS];
     UNROLLED for (int i = 0; i < vectors; i++) y[i] =
-        i & run ? keys_exchange(x[i ^ (run - 1)], LANES - 1 - wide) : x[i];
+        i & run ? vec_exchange(x[i ^ (run - 1)], LANES - 1 - wide) : x[i];
     UNROLLED for (int distance = NETWORK_VECTORS / 2; distance > 0; distance /= 2)
         UNROLLED for (int i = 0; i < vectors; i++) if (distance <= run && !(i & distance))
             order_pair(wide, &y[i], &y[i | distance]);
@@ -164,10 +156,24 @@ static char *spare_for(const sort_job *job, share range) {
     return (char *)job->spare + range.first * key_size(job->wide);
 }
 
+// Most lines that are not fail within the first block.
+INLINE bool is_in_order(bool wide, const void *keys, int64_t count) {
+    for (int64_t first = 1; first < count; first += 64) {
+        int descents = 0;
+        for (int64_t i = first; i < smaller(first + 64, count); i++)
+            descents |= key_at(wide, keys, i) < key_at(wide, keys, i - 1);
+        if (descents) return false;
+    }
+    return true;
+}
+
 // The team splits every piece in two until there are plenty, and then sorts them as they come.
 void sort_keys(team *t, const sort_job *job) {
     int rounds = 2 * (64 - __builtin_clzll((uint64_t)job->count | 1));
     if (t->count == 1) {
+        if (!is_short(job, (share){0, job->count}) && (job->wide ? is_in_order(true, job->keys, job->count)
+                                                                 : is_in_order(false, job->keys, job->count)))
+            return;
         quicksort(job, (share){0, job->count}, job->spare, rounds);
         return;
     }

@@ -2,13 +2,13 @@
 // together in memory, and otherwise many results advance together, a row at a time. When results are few,
 // their elements are also cut into parts that the shape alone fixes, and the parts are then folded in order.
 #include <math.h>
-#include <stdlib.h>
 
-#include "device/cpu/kernels/float_keys.h"
+#include "device/cpu/element/masks.h"
 #include "device/cpu/kernels/staging.h"
 #include "device/cpu/walk.h"
 
 enum { TILE = 4096, MAX_STRIP = 1024, PART_ELEMENTS = 32768, SHORT_LINE = 32, NARROW_ROW = 8 };
+enum { BAND = 8, DOUBLES = LANES / 2 }; // the rows that are folded at a time, and the lanes of a dvec
 
 // Adjacent results in the making.
 typedef struct results {
@@ -19,7 +19,7 @@ typedef struct results {
 
 typedef struct folder {
     void (*start)(reduction r, results into, int64_t count);
-    void (*line)(reduction r, results into, const void *x, int64_t count, int64_t first);
+    void (*lines)(reduction r, results into, matrix x, int64_t rows, int64_t columns, int64_t first);
     void (*rows)(reduction r, results into, matrix x, int64_t rows, int64_t columns, int64_t first);
 } folder;
 
@@ -35,46 +35,56 @@ INLINE bool seeks_largest(reduction r) {
     return r == REDUCE_MAX || r == REDUCE_ARGMAX;
 }
 
+// What float elements bring to their totals.
+INLINE dvec term(reduction r, dvec x, dvec centres) {
+    if (r == REDUCE_ABSOLUTE_SUM) return (dvec)((mask_64)x & INT64_MAX);
+    return r == REDUCE_DEVIATIONS ? (x - centres) * (x - centres) : x;
+}
+
+INLINE dvec joined(reduction r, dvec a, dvec b) {
+    return r == REDUCE_PRODUCT ? a * b : a + b;
+}
+
 #define FOLD(name) name##_f32
 #define ELEMENT float
 #define LOWEST (-INFINITY)
 #define HIGHEST INFINITY
-#define FLOATING 1
+#define FLOAT_BITS 32
 #include "device/cpu/kernels/fold.h"
 
 #define FOLD(name) name##_f64
 #define ELEMENT double
 #define LOWEST (-INFINITY)
 #define HIGHEST INFINITY
-#define FLOATING 1
+#define FLOAT_BITS 64
 #include "device/cpu/kernels/fold.h"
 
 #define FOLD(name) name##_u8
 #define ELEMENT uint8_t
 #define LOWEST 0
 #define HIGHEST UINT8_MAX
-#define FLOATING 0
+#define FLOAT_BITS 0
 #include "device/cpu/kernels/fold.h"
 
 #define FOLD(name) name##_i32
 #define ELEMENT int32_t
 #define LOWEST INT32_MIN
 #define HIGHEST INT32_MAX
-#define FLOATING 0
+#define FLOAT_BITS 0
 #include "device/cpu/kernels/fold.h"
 
 #define FOLD(name) name##_i64
 #define ELEMENT int64_t
 #define LOWEST INT64_MIN
 #define HIGHEST INT64_MAX
-#define FLOATING 0
+#define FLOAT_BITS 0
 #include "device/cpu/kernels/fold.h"
 
 #define FOLD(name) name##_u64
 #define ELEMENT uint64_t
 #define LOWEST 0
 #define HIGHEST UINT64_MAX
-#define FLOATING 0
+#define FLOAT_BITS 0
 #include "device/cpu/kernels/fold.h"
 
 static const folder *const folders[DTYPE_COUNT] = {
@@ -91,12 +101,13 @@ typedef struct reduce_plan {
     walk outer; // the reduced axes but the innermost
     walk_axis inner;
     int64_t results, elements; // elements for each result
+    int64_t repeats;           // of each of those, by broadcast axes that are not walked
     int64_t parts, part_length;
     bool by_rows;
 } reduce_plan;
 
 typedef struct reduce_scratch {
-    int64_t tile[TILE], values[MAX_STRIP], positions[MAX_STRIP];
+    int64_t tile[2 * TILE], values[MAX_STRIP], positions[MAX_STRIP];
     double centres[MAX_STRIP];
 } reduce_scratch;
 
@@ -112,12 +123,17 @@ static void plan_axes(reduce_plan *p, const launch *l, unsigned reduced) {
     const layout *x = l->inputs[0].layout;
     int y_axis = 0, centre_axis = 0;
     p->kept.outer.rank = p->outer.rank = 0;
+    p->repeats = 1;
+    bool skips_repeats = p->reduction != REDUCE_PRODUCT && !gives_position(p->reduction);
     for (int axis = 0; axis < x->rank; axis++) {
         walk_axis next = {x->sizes[axis], {x->strides[axis]}};
         if (next.size == 1) continue;
         if (!(reduced >> axis & 1)) {
             next.strides[Y] = next_stride(l->outputs[0].layout, &y_axis);
             next.strides[CENTRES] = next_stride(l->inputs[1].layout, &centre_axis);
+        } else if (next.strides[X] == 0 && next.size > 0 && skips_repeats) {
+            p->repeats *= next.size;
+            continue;
         }
         walk_append(reduced >> axis & 1 ? &p->outer : &p->kept.outer, next);
     }
@@ -142,7 +158,7 @@ static void plan_reduction(reduce_plan *p, const launch *l) {
 
     int64_t interleaved = 1; // results whose elements lie between those of one result
     for (const walk_axis *a = p->kept.outer.axes; a < p->kept.outer.axes + p->kept.outer.rank; a++)
-        if (a->strides[X] != 0 && llabs(a->strides[X]) < llabs(p->inner.strides[X])) interleaved *= a->size;
+        if (walk_distance(a) < walk_distance(&p->inner)) interleaved *= a->size;
     p->by_rows = interleaved >= NARROW_ROW || (p->elements < SHORT_LINE && p->results > p->elements);
 
     p->parts = 1;
@@ -151,17 +167,16 @@ static void plan_reduction(reduce_plan *p, const launch *l) {
         int64_t wanted = p->by_rows ? smaller(64, 32 * MAX_STRIP / p->results) : 256 / p->results;
         int64_t least = p->by_rows ? larger(PART_ELEMENTS / p->results, 128) : PART_ELEMENTS;
         p->part_length =
-            round_up(larger(divide_up(p->elements, larger(wanted, 1)), least), p->by_rows ? 4 : TILE);
+            round_up(larger(divide_up(p->elements, larger(wanted, 1)), least), p->by_rows ? BAND : TILE);
         p->parts = divide_up(p->elements, p->part_length);
     }
     int64_t width = clamped(4 * TILE / larger(p->elements, 1), interleaved, MAX_STRIP);
-    strips_cut(&p->kept, p->by_rows ? MAX_STRIP : width);
+    bool all_alike = p->kept.outer.rank == 1 && p->kept.outer.axes[0].strides[X] == 0;
+    strips_cut(&p->kept, p->by_rows || all_alike ? MAX_STRIP : width);
 }
 
 // Elements `first` to `first + count` of the result whose elements begin at `x`, side by side.
-static const void *stretch(worker *w, const reduce_plan *p, matrix x, int64_t first, int64_t count,
-                           void *buffer) {
-    if (p->outer.rank == 0) return staged(w, matrix_at(x, 0, first), 1, count, p->element_dtype, buffer).data;
+static matrix stretch(worker *w, const reduce_plan *p, matrix x, int64_t first, int64_t count, void *buffer) {
     const walk_axis *next_outer = &p->outer.axes[p->outer.rank - 1];
     x.row_stride = next_outer->strides[X];
     for (int64_t done = 0; done < count;) {
@@ -172,11 +187,11 @@ static const void *stretch(worker *w, const reduce_plan *p, matrix x, int64_t fi
         if (columns == p->inner.size)
             rows = smaller((count - done) / columns, next_outer->size - at.index[p->outer.rank - 1]);
         matrix from = matrix_at(matrix_moved(x, at.offsets[X]), 0, column);
-        if (columns == count) return staged(w, from, 1, count, p->element_dtype, buffer).data;
+        if (columns == count) return staged(w, from, 1, count, p->element_dtype, buffer);
         move_tile(w, matrix_moved(dense_rows(buffer, columns, p->element_dtype), done), from, rows, columns);
         done += rows * columns;
     }
-    return buffer;
+    return dense_rows(buffer, count, p->element_dtype);
 }
 
 static results results_from(const reduce_plan *p, results all, int64_t first) {
@@ -189,13 +204,13 @@ static void fold_lines(worker *w, const reduce_plan *p, results into, matrix x, 
     reduce_scratch *scratch = scratch_after_interpreter(w);
     for (int64_t first = part.first; first < part.end; first += TILE) {
         int64_t length = smaller(TILE, part.end - first);
-        for (int64_t i = 0; i < count; i++) {
-            results one = results_from(p, into, i);
-            bool decided =
-                p->element_dtype == TD_BOOL && *(uint8_t *)one.values == seeks_largest(p->reduction);
-            if (decided) continue;
-            const void *elements = stretch(w, p, matrix_at(x, i, 0), first, length, scratch->tile);
-            folders[p->element_dtype]->line(p->reduction, one, elements, length, first);
+        for (int64_t i = 0, group = p->outer.rank ? 1 : TILE / length; i < count; i += group) {
+            int64_t rows = smaller(group, count - i);
+            matrix tile = p->outer.rank ? stretch(w, p, matrix_at(x, i, 0), first, length, scratch->tile)
+                                        : staged(w, matrix_at(x, i, first), rows, length, p->element_dtype,
+                                                 scratch->tile);
+            folders[p->element_dtype]->lines(p->reduction, results_from(p, into, i), tile, rows, length,
+                                             first);
         }
     }
 }
@@ -204,7 +219,7 @@ static void fold_rows(worker *w, const reduce_plan *p, results into, matrix x, i
     reduce_scratch *scratch = scratch_after_interpreter(w);
     for (int64_t first = part.first, rows; first < part.end; first += rows) {
         int64_t row = first % p->inner.size;
-        rows = smaller(smaller(p->inner.size - row, part.end - first), round_down(TILE / count, 4));
+        rows = smaller(smaller(p->inner.size - row, part.end - first), round_down(2 * TILE / count, BAND));
         walk_cursor at;
         walk_seek(&p->outer, first / p->inner.size, &at);
         matrix tile = matrix_at(matrix_transposed(matrix_moved(x, at.offsets[X])), row, 0);
@@ -217,6 +232,11 @@ static void fold_rows(worker *w, const reduce_plan *p, results into, matrix x, i
 static matrix strip_row(const reduce_plan *p, const strip *s, const operand *o, int number) {
     return matrix_moved((matrix){operand_data(o), 0, p->kept.inner.strides[number], o->layout->dtype},
                         s->offsets[number]);
+}
+
+static void repeat_first(void *row, td_dtype dtype, int64_t count) {
+    matrix rest = matrix_moved(dense_rows(row, 0, dtype), 1);
+    move_block(&rest, &(matrix){row, 0, 0, dtype}, 1, count - 1);
 }
 
 static void fold_part(worker *w, const launch *l, const reduce_plan *p, const strip *s, int64_t number,
@@ -232,7 +252,10 @@ static void fold_part(worker *w, const launch *l, const reduce_plan *p, const st
 
     matrix x = matrix_transposed(strip_row(p, s, l->inputs, X));
     x.column_stride = p->inner.strides[X];
-    (p->by_rows ? fold_rows : fold_lines)(w, p, into, x, s->length, part);
+    bool all_alike = x.row_stride == 0 && !into.centres && s->length > 1;
+    (p->by_rows && !all_alike ? fold_rows : fold_lines)(w, p, into, x, all_alike ? 1 : s->length, part);
+    if (all_alike) repeat_first(into.values, p->value_dtype, s->length);
+    if (all_alike && into.positions) repeat_first(into.positions, TD_I64, s->length);
 }
 
 // Folds a strip's `parts`, [parts, results], into one.
@@ -249,6 +272,10 @@ static void join_parts(const reduce_plan *p, const strip *s, results parts, resu
 
 static void write_results(worker *w, const launch *l, const reduce_plan *p, const strip *s, results done) {
     double divisor = ((const reduce_options *)l->options)->divisor;
+    for (int64_t i = 0; p->repeats != 1 && is_total(p->reduction) && i < s->length; i++) {
+        if (p->value_dtype == TD_F64) ((double *)done.values)[i] *= (double)p->repeats;
+        if (p->value_dtype == TD_I64) ((uint64_t *)done.values)[i] *= (uint64_t)p->repeats;
+    }
     for (int64_t i = 0; divisor != 1 && i < s->length; i++)
         ((double *)done.values)[i] /= divisor;
     matrix row =
@@ -290,7 +317,7 @@ static kernel_needs needs(const cpu *machine, const launch *l) {
     plan_reduction(&p, l);
     return (kernel_needs){p.parts > 1 ? p.parts * p.results * 16 : 0,
                           INTERPRETER_SCRATCH + sizeof(reduce_scratch), (double)(p.results * p.elements),
-                          launch_bytes(l)};
+                          launch_bytes(l) / (double)p.repeats};
 }
 
 const cpu_kernel ISA(reduce_kernel) = {needs, run};

@@ -1,18 +1,20 @@
 // Sorting lines. Elements become integer keys in the same order. When positions are wanted, each goes into
 // the low bits of a 64-bit item under its key's high bits, which also makes the order stable.
 // Threads take whole lines, or all work on one at a time when lines are long and few.
-#include "device/cpu/kernels/float_keys.h"
+#include "device/cpu/element/masks.h"
 #include "device/cpu/kernels/quicksort.h"
 #include "device/cpu/kernels/staging.h"
+#include "device/cpu/vector/keys.h"
 #include "device/cpu/walk.h"
 
 enum { X, VALUES, POSITIONS }; // the operands of the lines
-enum { TILE = 4096, CROSSING_TILE = 65536, LONG_LINE = 32768 };
+enum { TILE = 4096, CROSSING_TILE = 65536, LONG_LINE = 32768, SELECTION_SHARE = 16 };
 
 typedef struct sort_plan {
     lines lines;
     td_dtype dtype; // f32, f64, i32, i64 or u64: the elements as they become keys
     bool wide, descending, together;
+    bool selects; // whether so few are wanted that most keys are ruled out before sorting
     int64_t length, wanted;
     int64_t key_bytes, item_bytes, spare_bytes; // of scratch, after the pieces
 } sort_plan;
@@ -29,9 +31,11 @@ static void plan_sort(sort_plan *p, const launch *l, int threads) {
     if (p->dtype == TD_U8) p->dtype = TD_I32;
     if (p->length > INT32_MAX && dtype_size(p->dtype) == 4) p->dtype = p->dtype == TD_F32 ? TD_F64 : TD_I64;
     p->wide = dtype_size(p->dtype) == 8;
-    p->together = p->length >= LONG_LINE && count < 4 * threads;
+    p->selects = p->wanted <= p->length / SELECTION_SHARE;
+    p->together = p->length >= LONG_LINE && count < 4 * threads && !p->selects;
 
-    bool crosses = lines_interleave(&p->lines), positions = p->lines.operands[POSITIONS];
+    bool positions = p->lines.operands[POSITIONS];
+    bool crosses = lines_interleave(&p->lines) || p->lines.along.strides[positions ? POSITIONS : VALUES] != 1;
     int64_t width = larger(TILE / p->length, crosses ? smaller(16, CROSSING_TILE / p->length) : 1);
     strips_cut(&p->lines.strips, p->together ? 1 : smaller(width, divide_up(count, threads)));
     int64_t tile = round_up(p->lines.strips.width * p->length, 16);
@@ -41,34 +45,48 @@ static void plan_sort(sort_plan *p, const launch *l, int threads) {
     p->spare_bytes = p->length * (positions ? 8 : dtype_size(p->dtype));
 }
 
-// Adding `zero` as 0 makes the two zeros one key, and as -0 changes nothing.
+// Keys are signed integers in the wanted order, with every NaN as the greatest value. Adding `zero` as 0
+// makes the two zeros one key, and as -0 changes nothing.
+INLINE ivec convert_vector(td_dtype dtype, bool to_keys, ivec x, ivec flip, float zero) {
+    if (!to_keys) x ^= flip;
+    if (dtype == TD_F32) {
+        ivec is_number = to_keys ? (vec)x == (vec)x : (ivec){0} - 1;
+        if (to_keys) x = (ivec)((vec)x + zero);
+        x = (ivec)vec_select(is_number, (vec)(x ^ ((x >> 31) & INT32_MAX)),
+                             (vec)keys_splat(false, INT32_MAX));
+    } else if (dtype == TD_F64) {
+        ivec is_number = to_keys ? (ivec)((dvec)x == (dvec)x) : (ivec){0} - 1;
+        wide_keys bits = to_keys ? (wide_keys)((dvec)x + zero) : (wide_keys)x;
+        x = (ivec)vec_select(is_number, (vec)(bits ^ ((bits < 0) & INT64_MAX)),
+                             (vec)keys_splat(true, INT64_MAX));
+    }
+    return to_keys ? x ^ flip : x;
+}
+
+INLINE void convert_line(td_dtype dtype, bool to_keys, float *to, const float *from, int64_t lanes, ivec flip,
+                         float zero) {
+    for (int64_t i = 0; i < lanes; i += LANES) {
+        ivec converted =
+            convert_vector(dtype, to_keys, (ivec)vec_load_up_to(from + i, lanes - i), flip, zero);
+        vec_store_up_to(to + i, (vec)converted, lanes - i);
+    }
+}
+
+INLINE void convert(const sort_plan *p, bool to_keys, void *to, const void *from, int64_t count, float zero) {
+    ivec flip = keys_splat(true, (p->descending ? -1 : 0) ^ (p->dtype == TD_U64 ? INT64_MIN : 0));
+    switch (p->dtype) {
+    case TD_F32: convert_line(TD_F32, to_keys, to, from, count, flip, zero); break;
+    case TD_F64: convert_line(TD_F64, to_keys, to, from, 2 * count, flip, zero); break;
+    default: convert_line(TD_I32, to_keys, to, from, count << p->wide, flip, zero);
+    }
+}
+
 static void make_keys(const sort_plan *p, void *keys, const void *x, int64_t count, float zero) {
-    int32_t *narrow = keys, flip = p->descending ? -1 : 0;
-    int64_t *wide = keys, wide_flip = p->dtype == TD_U64 ? flip ^ INT64_MIN : flip;
-    for (int64_t i = 0; p->dtype == TD_F32 && i < count; i++) {
-        float value;
-        memcpy(&value, (const float *)x + i, sizeof value);
-        narrow[i] = key_of_f32(value + zero) ^ flip;
-    }
-    for (int64_t i = 0; p->dtype == TD_F64 && i < count; i++) {
-        double value;
-        memcpy(&value, (const double *)x + i, sizeof value);
-        wide[i] = key_of_f64(value + zero) ^ wide_flip;
-    }
-    for (int64_t i = 0; p->dtype == TD_I32 && i < count; i++)
-        narrow[i] = ((const int32_t *)x)[i] ^ flip;
-    for (int64_t i = 0; (p->dtype == TD_I64 || p->dtype == TD_U64) && i < count; i++)
-        wide[i] = ((const int64_t *)x)[i] ^ wide_flip;
+    convert(p, true, keys, x, count, zero);
 }
 
 static void restore_values(const sort_plan *p, void *keys, int64_t count) {
-    int32_t *narrow = keys, flip = p->descending ? -1 : 0;
-    int64_t *wide = keys;
-    for (int64_t i = 0; p->dtype == TD_F32 && i < count; i++)
-        memcpy(&narrow[i], &(float){value_of_f32(narrow[i] ^ flip)}, sizeof(float));
-    for (int64_t i = 0; p->dtype == TD_F64 && i < count; i++)
-        memcpy(&wide[i], &(double){value_of_f64(wide[i] ^ flip)}, sizeof(double));
-    if (!dtype_is_float(p->dtype)) make_keys(p, keys, keys, count, 0);
+    convert(p, false, keys, keys, count, 0);
 }
 
 // The bits of an item that hold a position.
@@ -109,18 +127,55 @@ static void sort_wide_items(team *t, sort_job job, const int64_t *keys, int64_t 
     }
 }
 
-static void sort_items(team *t, const sort_plan *p, const sort_job *job, const void *keys) {
-    int64_t *items = job->keys;
-    share mine = team_share(t, p->length, 16);
+INLINE int64_t item_for(bool wide, const void *keys, int64_t position) {
+    return wide ? position : (int64_t)((uint64_t)((const int32_t *)keys)[position] << 32) | position;
+}
+
+// The least key in each lane of `count` vectors.
+INLINE ivec least_in_lanes(bool wide, const char *keys, int64_t count) {
+    ivec least = (ivec)vec_load(keys);
+    for (int64_t i = 1; i < count; i++)
+        least = keys_min(wide, least, (ivec)vec_load(keys + i * VECTOR_BYTES));
+    return least;
+}
+
+// Makes items only of the keys that may be wanted, and counts them. The keys are dealt into groups, at least
+// as many as are wanted. Each has a least key, and no wanted key is above the one that ranks `wanted` of
+// those.
+INLINE int64_t select_items(bool wide, const sort_job *job, const char *keys) {
+    int64_t each = LANES >> wide, vectors = job->count / each, *items = job->keys, count = 0;
+    int64_t runs = smaller(divide_up(2 * job->wanted, each), vectors), run = vectors / runs;
+    for (int64_t i = 0; i < runs; i++)
+        vec_store((char *)items + i * VECTOR_BYTES,
+                  (vec)least_in_lanes(wide, keys + i * run * VECTOR_BYTES, run));
+    sort_keys(&TEAM_OF_ONE, &(sort_job){items, job->spare, wide, runs * each, job->wanted});
+    int64_t bound = key_at(wide, items, job->wanted - 1);
+
+    for (int64_t first = 0; first < job->count; first += each) {
+        int64_t end = smaller(first + each, job->count);
+        ivec next = (ivec)vec_load(keys + (end - each) * key_size(wide));
+        if (!any_set(~keys_less(wide, keys_splat(wide, bound), next))) continue;
+        for (int64_t i = first; i < end; i++) {
+            items[count] = item_for(wide, keys, i);
+            count += key_at(wide, keys, i) <= bound;
+        }
+    }
+    return count;
+}
+
+static void sort_items(team *t, const sort_plan *p, sort_job job, const void *keys) {
+    int64_t *items = job.keys;
+    share mine = p->selects ? (share){0} : team_share(t, p->length, 16);
+    if (p->selects) job.count = p->wide ? select_items(true, &job, keys) : select_items(false, &job, keys);
     for (int64_t i = mine.first; p->wide && i < mine.end; i++)
-        items[i] = i;
+        items[i] = item_for(true, keys, i);
     for (int64_t i = mine.first; !p->wide && i < mine.end; i++)
-        items[i] = (int64_t)((uint64_t)((const int32_t *)keys)[i] << 32) | i;
+        items[i] = item_for(false, keys, i);
     team_barrier(t);
     if (p->wide)
-        sort_wide_items(t, *job, keys, position_mask(p));
+        sort_wide_items(t, job, keys, position_mask(p));
     else
-        sort_keys(t, job);
+        sort_keys(t, &job);
     team_barrier(t);
 }
 
@@ -180,7 +235,7 @@ static void sort_positions(worker *w, team *t, const sort_plan *p, const strip *
     job.wide = true;
     for (int64_t row = 0; row < s->length; row++) {
         int64_t *positions = job.keys = row_data(items, row);
-        sort_items(t, p, &job, row_data(keys, row));
+        sort_items(t, p, job, row_data(keys, row));
         for (int64_t i = mine.first; i < mine.end; i++)
             positions[i] &= mask;
         if (p->lines.operands[VALUES])

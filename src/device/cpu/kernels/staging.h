@@ -2,9 +2,8 @@
 // time is copied through a buffer in the cache. The interpreter has the start of the worker's own scratch.
 #pragma once
 
-#include <string.h>
-
 #include "device/cpu/kernels/interpreter.h"
+#include "device/cpu/kernels/moves.h"
 
 // The kernel's part of that scratch.
 static inline void *scratch_after_interpreter(const worker *w) {
@@ -37,8 +36,8 @@ static inline matrix matrix_moved(matrix m, int64_t elements) {
 // Copies a tile and converts it, unless it is there already.
 static inline void move_tile(worker *w, matrix to, matrix from, int64_t rows, int64_t columns) {
     if (to.data == from.data) return;
-    if (to.dtype == from.dtype && rows == 1 && to.column_stride == 1 && from.column_stride == 1) {
-        memcpy(to.data, from.data, (size_t)(columns * dtype_size(to.dtype)));
+    if (to.dtype == from.dtype) {
+        move_block(&to, &from, rows, columns);
         return;
     }
     program copy;

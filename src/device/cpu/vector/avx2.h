@@ -11,6 +11,14 @@ INLINE dvec dvec_fma(dvec a, dvec b, dvec c) {
     return _mm256_fmadd_pd(a, b, c);
 }
 
+INLINE dvec dvec_load_f32(const float *p) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(p));
+}
+
+INLINE vec vec_from_halves(dvec low, dvec high) {
+    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return _mm256_max_ps(a, b);
 }

@@ -11,6 +11,14 @@ INLINE dvec dvec_fma(dvec a, dvec b, dvec c) {
     return _mm512_fmadd_pd(a, b, c);
 }
 
+INLINE dvec dvec_load_f32(const float *p) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps(p));
+}
+
+INLINE vec vec_from_halves(dvec low, dvec high) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return _mm512_max_ps(a, b);
 }

@@ -13,6 +13,20 @@ INLINE dvec dvec_fma(dvec a, dvec b, dvec c) {
     return a * b + c;
 }
 
+INLINE dvec dvec_load_f32(const float *p) {
+    dvec x;
+    for (int i = 0; i < LANES / 2; i++)
+        x[i] = p[i];
+    return x;
+}
+
+INLINE vec vec_from_halves(dvec low, dvec high) {
+    vec x;
+    for (int i = 0; i < LANES / 2; i++)
+        x[i] = (float)low[i], x[LANES / 2 + i] = (float)high[i];
+    return x;
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return vec_select(a > b, a, b);
 }

@@ -7,24 +7,20 @@
 
 typedef int64_t wide_keys __attribute__((vector_size(VECTOR_BYTES)));
 
+INLINE int64_t key_size(bool wide) {
+    return wide ? 8 : 4;
+}
+
+INLINE int64_t key_at(bool wide, const void *keys, int64_t i) {
+    return wide ? ((const int64_t *)keys)[i] : ((const int32_t *)keys)[i];
+}
+
 INLINE ivec keys_splat(bool wide, int64_t key) {
     return wide ? (ivec)((wide_keys){0} + key) : (ivec){0} + (int32_t)key;
 }
 
 INLINE ivec keys_less(bool wide, ivec a, ivec b) {
     return wide ? (ivec)((wide_keys)a < (wide_keys)b) : a < b;
-}
-
-// Lane i of the result is lane i ^ `flipped` of x, counted in 32 bits.
-INLINE ivec keys_exchange(ivec x, int flipped) {
-#if defined(__clang__)
-    ivec y;
-    for (int i = 0; i < LANES; i++)
-        y[i] = x[i ^ flipped];
-    return y;
-#else
-    return __builtin_shuffle(x, vec_lane_numbers() ^ flipped);
-#endif
 }
 
 // For each instruction set:

@@ -11,6 +11,14 @@ INLINE dvec dvec_fma(dvec a, dvec b, dvec c) {
     return vfmaq_f64(c, a, b);
 }
 
+INLINE dvec dvec_load_f32(const float *p) {
+    return vcvt_f64_f32(vld1_f32(p));
+}
+
+INLINE vec vec_from_halves(dvec low, dvec high) {
+    return vcvt_high_f32_f64(vcvt_f32_f64(low), high);
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return vmaxq_f32(a, b);
 }

@@ -9,6 +9,8 @@
 //   vec_store_first(p, x, n)
 //   vec_sum(x), vec_largest(x)      across the lanes, in a fixed order
 //   vec_transpose(rows)             LANES vectors, in place
+//   dvec_load_f32(p)                LANES / 2 floats, as doubles
+//   vec_from_halves(low, high)      two dvecs, rounded to floats
 //   vec_load_f16(p), vec_store_f16(p, x)
 #pragma once
 
@@ -79,6 +81,23 @@ INLINE vec vec_abs(vec x) {
 }
 
 #include VECTOR_HEADER
+
+// The lower or upper half of the lanes, as doubles.
+INLINE dvec vec_half(vec x, int upper) {
+    return dvec_load_f32((const float *)&x + upper * LANES / 2);
+}
+
+// Lane i of the result is lane i ^ `flipped` of x.
+INLINE ivec vec_exchange(ivec x, int flipped) {
+#if defined(__clang__)
+    ivec y;
+    for (int i = 0; i < LANES; i++)
+        y[i] = x[i ^ flipped];
+    return y;
+#else
+    return __builtin_shuffle(x, vec_lane_numbers() ^ flipped);
+#endif
+}
 
 // For loops over a row: a whole vector while `left` elements allow one, and then the tail.
 INLINE vec vec_load_up_to(const float *p, int64_t left) {
