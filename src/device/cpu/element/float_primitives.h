@@ -37,16 +37,17 @@ INLINE NUMBER TYPED(scaled)(NUMBER x, NUMBER shifted) {
 #endif
 }
 
+#if BITS == 32
+static const float exp_terms_f32[] = {0.49999994f, 0.166665211f, 0.0416682661f, 0.0083686756f, 0.0013820742f};
+#else
+static const double exp_terms_f64[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
+                                       1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
+                                       1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+#endif
+
 // (exp(r) - 1 - r) / r^2, for |r| <= log(2) / 2.
 INLINE NUMBER TYPED(exp_rest)(NUMBER r) {
-#if BITS == 32
-    static const float terms[] = {0.49999994f, 0.166665211f, 0.0416682661f, 0.0083686756f, 0.0013820742f};
-#else
-    static const double terms[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
-                                   1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
-                                   1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
-#endif
-    return POLYNOMIAL(r, terms);
+    return POLYNOMIAL(r, TYPED(exp_terms));
 }
 
 INLINE NUMBER TYPED(exp_near_zero)(NUMBER r) {
@@ -80,27 +81,48 @@ INLINE NUMBER TYPED(expm1)(NUMBER x) {
     return WHERE(TYPED(abs)(x) < (SCALAR)0x1p-60, x, result);
 }
 
-// log(m) and n, where x = m 2^n and m is within a factor of sqrt(2) of 1. If x is not positive and finite,
-// its logarithm takes the place of log(m).
-INLINE NUMBER TYPED(log_reduced)(NUMBER x, NUMBER *n) {
-    TRUTH denormal = x < BY_WIDTH(0x1p-126f, 0x1p-1022);
-    TRUTH bits = (TRUTH)WHERE(denormal, x * (SCALAR)0x1p64, x);
-    TRUTH exponent = (bits - (TRUTH)CONSTANT((SCALAR)M_SQRT1_2)) >> FRACTION_BITS;
-    NUMBER f = (NUMBER)(bits - (exponent << FRACTION_BITS)) - 1;
-    *n = (NUMBER)(exponent - (denormal & 64) + (TRUTH)SHIFTER) - SHIFTER;
+// Set where x is not positive, normal and finite.
+INLINE TRUTH TYPED(is_unusual)(NUMBER x) {
+    typedef VECTOR_OF(BY_WIDTH(uint32_t, uint64_t), COUNT) bits;
+    bits least = (bits)CONSTANT(BY_WIDTH(0x1p-126f, 0x1p-1022));
+    return (bits)x - least >= (bits)CONSTANT(INFINITY) - least;
+}
+
+// m - 1 and n, where a usual x is m 2^n and m is within a factor of sqrt(2) of 1.
+INLINE NUMBER TYPED(split_exponent)(NUMBER x, NUMBER *n) {
+    TRUTH exponent = ((TRUTH)x - (TRUTH)CONSTANT((SCALAR)M_SQRT1_2)) >> FRACTION_BITS;
+    *n = BY_WIDTH(__builtin_convertvector(exponent, NUMBER), (NUMBER)(exponent + (TRUTH)SHIFTER) - SHIFTER);
+    return (NUMBER)((TRUTH)x - (exponent << FRACTION_BITS)) - 1;
+}
+
 #if BITS == 32
+INLINE NUMBER log_near_one_f32(NUMBER f) {
     static const float terms[] = {-0.499999881f, 0.333333254f, -0.250016004f, 0.200019985f,  -0.166087568f,
                                   0.141812652f,  -0.13244839f, 0.129081726f,  -0.0762190744f};
-    NUMBER log_m = FMA(f * f, POLYNOMIAL(f, terms), f);
+    return FMA(f * f, POLYNOMIAL(f, terms), f);
+}
 #else
-    // 2 arctanh(s), whose first term 2 s is f - s f.
+// log(1 + f) is 2 arctanh(s), whose first term 2 s is f - s f. It takes `count` more, up to 10.
+INLINE NUMBER log_series(NUMBER f, int count) {
     static const double terms[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
                                    2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
-    NUMBER s = f / (2 + f), log_m = FMA(s, FMA(s * s, POLYNOMIAL(s * s, terms), -f), f);
+    NUMBER s = f / (2 + f);
+    return FMA(s, FMA(s * s, polynomial_f64(s * s, terms, count), -f), f);
+}
+
+INLINE NUMBER log_near_one_f64(NUMBER f) {
+    return log_series(f, 10);
+}
 #endif
-    TRUTH unusual = ~((x > 0) & (x < INFINITY));
-    if (__builtin_expect(!any_set((mask_32)unusual), 1)) return log_m;
-    return WHERE(unusual, WHERE(x == 0, CONSTANT(-INFINITY), WHERE(x < 0, CONSTANT(NAN), x)), log_m);
+
+// log(m), and n. If x is not positive and finite, its logarithm takes the place of log(m).
+INLINE NUMBER TYPED(log_reduced)(NUMBER x, NUMBER *n) {
+    TRUTH unusual = TYPED(is_unusual)(x);
+    if (__builtin_expect(!any_set((mask_32)unusual), 1))
+        return TYPED(log_near_one)(TYPED(split_exponent)(x, n));
+    NUMBER log_m = TYPED(log_near_one)(TYPED(split_exponent)(WHERE(unusual, x * (SCALAR)0x1p64, x), n));
+    *n -= WHERE(unusual, CONSTANT(64), CONSTANT(0));
+    return WHERE(x > 0, WHERE(x < INFINITY, log_m, x), WHERE(x == 0, CONSTANT(-INFINITY), CONSTANT(NAN)));
 }
 
 INLINE NUMBER TYPED(log)(NUMBER x) {
@@ -114,7 +136,10 @@ INLINE NUMBER TYPED(log2)(NUMBER x) {
 }
 
 INLINE NUMBER TYPED(log10)(NUMBER x) {
-    return LIBRARY_1(log10, u10, x);
+    NUMBER n, log_m = TYPED(log_reduced)(x, &n);
+    NUMBER high = CONSTANT(BY_WIDTH(0x1.344p-2f, 0x1.34413509f6p-2)); // log10(2), in two parts
+    NUMBER low = CONSTANT(BY_WIDTH(0x1.3509f8p-18f, 0x1.9fef311f12b36p-42));
+    return FMA(n, high, FMA(log_m, CONSTANT((SCALAR)M_LOG10E), n * low));
 }
 
 INLINE NUMBER TYPED(tan)(NUMBER x) {
@@ -133,20 +158,38 @@ INLINE NUMBER TYPED(arctan)(NUMBER x) {
     return LIBRARY_1(atan, u35, x);
 }
 
-INLINE NUMBER TYPED(erfc)(NUMBER x) {
-    return LIBRARY_1(erfc, u15, x);
-}
-
 INLINE NUMBER TYPED(arctan2)(NUMBER y, NUMBER x) {
     return LIBRARY_2(atan2, u35, y, x);
 }
+
+#if BITS == 64
+INLINE NUMBER general_power_f64(NUMBER a, NUMBER b) {
+    return LIBRARY_2(pow, u10, a, b);
+}
+
+// exp(b log(a)) for a positive finite a, to 8 bits more than an f32 has.
+INLINE NUMBER power_for_f32(NUMBER a, NUMBER b) {
+    NUMBER n, log_m = log_series(split_exponent_f64(a, &n), 5);
+    NUMBER exponent = limited_f64(b * FMA(log_m, CONSTANT(M_LOG2E), n), -200, 200),
+           shifted = exponent + SHIFTER;
+    NUMBER r = (exponent - (shifted - SHIFTER)) * M_LN2;
+    return scaled_f64(FMA(FMA(polynomial_f64(r, exp_terms_f64, 7), r, CONSTANT(1)), r, CONSTANT(1)), shifted);
+}
+#else
+INLINE NUMBER general_power_f32(NUMBER a, NUMBER b) {
+    NUMBER result = vec_from_halves(power_for_f32(vec_half(a, 0), vec_half(b, 0)),
+                                    power_for_f32(vec_half(a, 1), vec_half(b, 1)));
+    TRUTH unusual = is_unusual_f32(a) | ~(abs_f32(b) < INFINITY);
+    return __builtin_expect(any_set(unusual), 0) ? WHERE(unusual, LIBRARY_2(pow, u10, a, b), result) : result;
+}
+#endif
 
 // The usual exponents need no logarithm.
 INLINE NUMBER TYPED(power)(NUMBER a, NUMBER b) {
     TRUTH root = (b == (SCALAR)0.5) & (a > 0), general = ~((b == 1) | (b == 2) | (b == 3) | root);
     NUMBER result = WHERE(b == 1, a, WHERE(b == 2, a * a, a * a * a));
     if (any_set((mask_32)root)) result = WHERE(root, TYPED(sqrt)(a), result);
-    return any_set((mask_32)general) ? WHERE(general, LIBRARY_2(pow, u10, a, b), result) : result;
+    return any_set((mask_32)general) ? WHERE(general, TYPED(general_power)(a, b), result) : result;
 }
 
 // With a true FMA the remainder is exact while the quotient is short. That may have been rounded up by one.
@@ -189,36 +232,7 @@ INLINE NUMBER TYPED(cos)(NUMBER x) {
 }
 #endif
 
-#if BITS == 32
-INLINE NUMBER erf_f32(NUMBER x) {
-    // erf(a) / a - 1 in a^2 up to 0.91, and log(erfc(a)) / a + 1 in a from there to 4.
-    static const float inner[] = {0.128379151f,   -0.376125097f, 0.112819962f,
-                                  -0.0267734211f, 0.005003497f,  -0.000604497502f};
-    static const float outer[] = {-0.128642783f,   -0.635174572f,   -0.106198303f,   0.0237287525f,
-                                  -0.00362667581f, 0.000318915409f, -1.08423174e-05f};
-    NUMBER a = limited_f32(abs_f32(x), 0, 4);
-    NUMBER far = 1 - exp_f32(FMA(POLYNOMIAL(a, outer), a, -a));
-    return copysign_f32(WHERE(a < 0.91f, FMA(POLYNOMIAL(a * a, inner), a, a), far), x);
-}
-
-// The tail beyond a is t P(t) exp(-a^2 / 2). What rounding a^2 loses would grow in exp, so it is put back.
-INLINE NUMBER normal_below_f32(NUMBER x) {
-    static const float terms[] = {0.124633111f, 0.125453666f,  0.105385415f,  0.123490386f,   -0.0498848855f,
-                                  0.209860787f, -0.199599087f, 0.0675280467f, -0.00686739245f};
-    NUMBER a = limited_f32(abs_f32(x), 0, 16), t = 1 / FMA(a, CONSTANT(0.3125f), CONSTANT(1));
-    NUMBER exponent = -0.5f * a * a, bell = exp_f32(exponent);
-    NUMBER tail = t * POLYNOMIAL(t, terms) * FMA(bell, FMA(-0.5f * a, a, -exponent), bell);
-    return WHERE(x < 0, tail, 1 - tail);
-}
-#else
-INLINE NUMBER erf_f64(NUMBER x) {
-    return LIBRARY_1(erf, u10, x);
-}
-
-INLINE NUMBER normal_below_f64(NUMBER x) {
-    return 0.5 * erfc_f64(x * -M_SQRT1_2);
-}
-#endif
+#include "device/cpu/element/error_functions.h"
 
 #undef TYPE
 #undef BITS

@@ -6,10 +6,11 @@
 
 #include "device/cpu/element/masks.h"
 
-#define TYPE f32
-#define BITS 32
-#include "device/cpu/element/float_primitives.h"
-
+// f64 comes first, since some f32 functions work in it.
 #define TYPE f64
 #define BITS 64
+#include "device/cpu/element/float_primitives.h"
+
+#define TYPE f32
+#define BITS 32
 #include "device/cpu/element/float_primitives.h"

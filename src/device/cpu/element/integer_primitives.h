@@ -4,14 +4,18 @@
 
 #define IS_SIGNED ((SCALAR)-1 < 1)
 
-// A float of twice the bits divides exactly enough, and much faster than an integer does.
-static NUMBER TYPED(quotient)(NUMBER a, NUMBER b) {
+// A float with more digits than the dividend divides exactly enough, and much faster than an integer does.
+INLINE NUMBER TYPED(quotient)(NUMBER a, NUMBER b) {
     TRUTH negates = IS_SIGNED ? b == CONSTANT((SCALAR)-1) : (TRUTH){0};
     NUMBER divisor = WHERE((b == 0) | negates, CONSTANT(1), b), q;
-    for (int i = 0; i < COUNT; i++)
-        q[i] = BITS <= 16   ? (SCALAR)((float)a[i] / (float)divisor[i])
-               : BITS == 32 ? (SCALAR)((double)a[i] / (double)divisor[i])
-                            : (SCALAR)(a[i] / divisor[i]);
+    NUMBER high_bits = a >> (BITS == 64 ? 52 : 0);
+    if (BITS == 64 && any_set((mask_32)(high_bits != (NUMBER)(a < CONSTANT(0))))) {
+        q = a / divisor;
+    } else {
+        for (int i = 0; i < COUNT; i++)
+            q[i] = BITS <= 16 ? (SCALAR)((float)a[i] / (float)divisor[i])
+                              : (SCALAR)((double)a[i] / (double)divisor[i]);
+    }
     return WHERE(b == 0, CONSTANT(0), WHERE(negates, -q, q));
 }
 
