@@ -14,7 +14,8 @@ td_tensor *td_matmul_into(td_context *c, td_tensor *out, td_tensor *a, td_tensor
 
 typedef struct td_matmul_options {
     td_precision precision; // also that of the gradient's products
-    bool symmetric; // a promise that the result is symmetric, as a x transpose(a) is: saves up to half
+    bool symmetric;   // a promise that the result is symmetric, as a x transpose(a) is: saves up to half
+    bool b_is_weight; // as in td_linear: a row's bits then do not depend on how many rows `a` has
 } td_matmul_options;
 
 td_tensor *td_matmul_with(td_context *c, td_tensor *a, td_tensor *b, td_matmul_options options);

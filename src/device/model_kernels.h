@@ -31,7 +31,7 @@
 typedef struct product_options {
     uint8_t precision;
     bool symmetric;
-    bool b_is_weight; // for the gradient
+    bool b_is_weight; // a row's bits must not depend on m; it also sets the gradient's precision
     program epilogue;
 } product_options;
 
@@ -46,6 +46,7 @@ static inline td_precision weight_gradient_precision(td_precision forward) {
 enum { ENCODED_ROWS_UNIT = 32 };
 
 // ROWS: table [rows, columns], encoded or not, ids? [count] -> those rows [count, columns], or all of them.
+// The ids may be i64.
 
 // NORM: x [rows, width], weight [width], bias? [width] -> y*. In place on x.
 // NORM_GRADIENT: dy, x, weight, addend? -> dx + addend, dweight?, dbias?. In place on dy and addend.

@@ -40,7 +40,8 @@ static td_tensor *attend_expanded(td_context *c, const latent_attention *a, td_t
 
 // x [tokens, heads, m] times each head's own matrix [heads, m, n] -> [tokens, heads, n].
 static td_tensor *per_head(td_context *c, td_tensor *x, td_tensor *matrices) {
-    return td_transpose(c, td_matmul(c, td_transpose(c, x, 0, 1), matrices), 0, 1);
+    td_matmul_options options = {.b_is_weight = true};
+    return td_transpose(c, td_matmul_with(c, td_transpose(c, x, 0, 1), matrices, options), 0, 1);
 }
 
 // Attends over the latents themselves, so that a cache holds nothing else. As q . (K latent) is

@@ -156,7 +156,7 @@ td_tensor *td_matmul_into(td_context *c, td_tensor *out, td_tensor *a, td_tensor
 }
 
 td_tensor *td_matmul_with(td_context *c, td_tensor *a, td_tensor *b, td_matmul_options options) {
-    return matmul(c, FRESH, a, b, (settings){options.precision, options.symmetric});
+    return matmul(c, FRESH, a, b, (settings){options.precision, options.symmetric, options.b_is_weight});
 }
 
 td_tensor *td_linear(td_context *c, td_tensor *x, td_tensor *weight, td_linear_options options) {

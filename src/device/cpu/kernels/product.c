@@ -9,6 +9,7 @@
 #include <math.h>
 
 #include "device/cpu/kernels/interpreter.h"
+#include "device/cpu/kernels/thin_product.h"
 #include "device/cpu/tilings/encoded.h"
 
 enum {
@@ -267,20 +268,6 @@ static void run_task(progress *p, int64_t task) {
     } while ((at += n->slab) < n->depth);
 }
 
-// The last two axes of an operand, broadcast to `result`, at one index of the axes before them.
-static matrix matrix_in_batch(const operand *o, const layout *result, int64_t index) {
-    const layout *l = o->layout;
-    int64_t offset = 0, rank = l->rank;
-    for (int back = 3; back <= rank; back++) {
-        int64_t size = result->sizes[result->rank - back];
-        if (l->sizes[rank - back] > 1) offset += index % size * l->strides[rank - back];
-        index /= size;
-    }
-    return (matrix){(char *)operand_data(o) + offset * dtype_size(l->dtype),
-                    rank >= 2 && l->sizes[rank - 2] > 1 ? l->strides[rank - 2] : 0,
-                    rank >= 1 && l->sizes[rank - 1] > 1 ? l->strides[rank - 1] : 0, l->dtype};
-}
-
 static void locate(operands *at, const launch *l, int64_t index) {
     const layout *result = l->outputs[0].layout;
     at->factors[LEFT] = matrix_in_batch(&l->inputs[0], result, index);
@@ -325,6 +312,7 @@ void multiply_matrices(worker *w, const plain_product *p) {
 }
 
 static void product_run(worker *w, const launch *l) {
+    if (run_thin_product(w, l)) return;
     const product_options *options = l->options;
     const layout *a = l->inputs[0].layout, *result = l->outputs[0].layout;
     encoding encoded = l->inputs[1].encoding;

@@ -15,6 +15,20 @@ typedef struct plain_product {
     bool accumulate;
 } plain_product;
 
+// The last two axes of an operand, broadcast to `result`, at one index of the axes before them.
+static inline matrix matrix_in_batch(const operand *o, const layout *result, int64_t index) {
+    const layout *l = o->layout;
+    int64_t offset = 0, rank = l->rank;
+    for (int back = 3; back <= rank; back++) {
+        int64_t size = result->sizes[result->rank - back];
+        if (l->sizes[rank - back] > 1) offset += index % size * l->strides[rank - back];
+        index /= size;
+    }
+    return (matrix){(char *)operand_data(o) + offset * dtype_size(l->dtype),
+                    rank >= 2 && l->sizes[rank - 2] > 1 ? l->strides[rank - 2] : 0,
+                    rank >= 1 && l->sizes[rank - 1] > 1 ? l->strides[rank - 1] : 0, l->dtype};
+}
+
 // The bytes of a worker's own scratch that any product needs.
 int64_t product_scratch(const cpu *machine);
 
