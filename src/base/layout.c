@@ -7,20 +7,6 @@
 
 #include "base/numbers.h"
 
-layout layout_dense(td_dtype dtype, int rank, const int64_t *sizes) {
-    layout l;
-    l.dtype = dtype;
-    l.rank = rank;
-    l.offset = 0;
-    int64_t stride = 1;
-    for (int axis = rank - 1; axis >= 0; axis--) {
-        l.sizes[axis] = sizes[axis];
-        l.strides[axis] = stride;
-        stride *= larger(sizes[axis], 1);
-    }
-    return l;
-}
-
 td_shape layout_shape(const layout *l) {
     td_shape shape = {.rank = l->rank};
     for (int axis = 0; axis < l->rank; axis++)

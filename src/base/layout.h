@@ -13,8 +13,26 @@ typedef struct layout {
     int64_t strides[TD_MAX_RANK];
 } layout;
 
-// Row-major, from offset 0.
-layout layout_dense(td_dtype dtype, int rank, const int64_t *sizes);
+// Makes `l` row-major, from offset 0, and returns its count of elements.
+static inline int64_t layout_set_dense(layout *l, td_dtype dtype, int rank, const int64_t *sizes) {
+    l->dtype = dtype;
+    l->rank = rank;
+    l->offset = 0;
+    int64_t stride = 1, count = 1;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        int64_t size = l->sizes[axis] = sizes[axis];
+        l->strides[axis] = stride;
+        stride *= size > 1 ? size : 1;
+        count *= size;
+    }
+    return count;
+}
+
+static inline layout layout_dense(td_dtype dtype, int rank, const int64_t *sizes) {
+    layout l;
+    layout_set_dense(&l, dtype, rank, sizes);
+    return l;
+}
 
 static inline int64_t layout_count(const layout *l) {
     int64_t count = 1;

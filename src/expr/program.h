@@ -15,7 +15,7 @@ typedef enum instruction_kind {
 // Instruction i makes value i from earlier values. Unused arguments are 0.
 typedef struct instruction {
     uint8_t kind, dtype, function, argument_count;
-    uint8_t arguments[FUNCTION_ARGUMENTS];
+    uint8_t arguments[FUNCTION_ARGUMENTS + 1]; // the spare one makes it a word, which moves in a register
 } instruction;
 
 // Each input is read by at most one instruction, and each result has the dtype of its output.

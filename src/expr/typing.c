@@ -70,7 +70,8 @@ bool function_program(program *p, function_id id, const operand_type *operands, 
     bool tests = f->rule == RULE_TEST;
     instruction call = {INSTRUCTION_APPLY, (uint8_t)(tests ? TD_BOOL : computing), (uint8_t)id,
                         (uint8_t)f->arity};
-    for (int i = 0; i < f->arity; i++) {
+    _Pragma("GCC unroll 3") for (int i = 0; i < FUNCTION_ARGUMENTS; i++) {
+        if (i == f->arity) break;
         int value = program_input(p, operands[i].dtype);
         // A number keeps f32's precision beside narrow floats, unless it is compared with them.
         if (i >= first && is_narrow_float(common) && (tests || operands[i].standing != STANDING_NUMBER))

@@ -3,6 +3,7 @@
 
 #include "ops/shared.h"
 #include "treadle/element.h"
+#include "treadle/gradient.h"
 #include "treadle/reduce.h"
 #include "treadle/view.h"
 
@@ -18,7 +19,8 @@ td_tensor *td_mean_squared_error(td_context *c, td_tensor *prediction, td_tensor
     td_dtype dtype = averaged_dtype(dtype_promote(prediction->layout.dtype, target->layout.dtype));
     td_scope scope = td_scope_begin(c);
     td_tensor *error = td_subtract(c, td_cast(c, prediction, dtype_promote(dtype, TD_F32)), target);
-    return end_op(c, scope, FRESH, td_cast(c, td_mean(c, td_square(c, error), ALL_AXES), dtype));
+    td_tensor *squares = td_is_tracked(error) ? td_square(c, error) : td_square_into(c, error, error);
+    return end_op(c, scope, FRESH, td_cast(c, td_mean(c, squares, ALL_AXES), dtype));
 }
 
 // A class with probability 0 adds nothing, even where its logit is -infinity.

@@ -25,7 +25,8 @@ td_tensor *td_embedding(td_context *c, td_tensor *table, td_tensor *ids) {
 
     td_scope scope = td_scope_begin(c);
     if (!td_is_encoded(table)) table = as_float_rows(c, "embedding", "table", table);
-    ids = td_reshape(c, as_ids(c, "embedding", "ids", ids), TD_SHAPE(td_count(ids)));
+    ids = td_dtype_of(ids) == TD_I64 ? td_contiguous(c, ids) : as_ids(c, "embedding", "ids", ids);
+    if (td_rank(ids) != 1) ids = td_reshape(c, ids, TD_SHAPE(td_count(ids)));
     td_tensor *y = op_apply(c, &rows, NULL, TENSORS(table, ids), FRESH, TD_F32, 2,
                             (int64_t[]){td_count(ids), td_size(table, 1)});
     return td_scope_return(c, scope, shape.rank == 2 ? y : td_reshape(c, y, shape));

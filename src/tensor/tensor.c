@@ -112,8 +112,7 @@ static td_tensor *tensor_unfilled(td_context *c, td_dtype dtype, int rank, const
     if (!check_shape(c, "new tensor", dtype, rank, sizes)) return NULL;
     td_tensor *x = tensor_owning(c, storage_new(c, 0));
     if (!x) return NULL;
-    x->layout = layout_dense(dtype, rank, sizes);
-    x->storage->bytes = (size_t)(layout_count(&x->layout) * dtype_size(dtype));
+    x->storage->bytes = (size_t)(layout_set_dense(&x->layout, dtype, rank, sizes) * dtype_size(dtype));
     return x;
 }
 

@@ -134,10 +134,11 @@ static void decode_floats(float *to, const operand *table, int64_t line) {
 static void rows_run(worker *w, const launch *l) {
     const operand *table = &l->inputs[0];
     const int64_t *sizes = table->layout->sizes;
-    const int32_t *ids = operand_data(&l->inputs[1]);
+    const void *ids = operand_data(&l->inputs[1]);
+    bool wide_ids = ids && l->inputs[1].layout->dtype == TD_I64;
     share rows = team_share(w->team, l->outputs[0].layout->sizes[0], 1);
     for (int64_t row = rows.first; row < rows.end; row++) {
-        int64_t id = ids ? ids[row] : row;
+        int64_t id = wide_ids ? ((const int64_t *)ids)[row] : ids ? ((const int32_t *)ids)[row] : row;
         float *to = matrix_row(operand_matrix(&l->outputs[0]), row);
         if (id < 0 || id >= sizes[0])
             cpu_fault(w, "embedding: id %lld is outside a table of %lld rows", (long long)id,
