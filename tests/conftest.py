@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -46,17 +47,16 @@ class Treadle:
         return message
 
 
-@pytest.fixture(scope="session", autouse=True)
-def no_real_hub(tmp_path_factory):
-    """Keeps tests from the real hub, cache, token and proxy. The port is ours, and refuses connections."""
-    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
-        closed.bind(("127.0.0.1", 0))
-        for name in list(os.environ):
-            if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
-                patch.delenv(name)
-        patch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("huggingface")))
-        yield
+def pytest_configure(config):
+    """Keeps tests from the real hub, cache, token and proxy, before anything reads them on import."""
+    closed, home = socket.socket(), tempfile.TemporaryDirectory()
+    config.add_cleanup(closed.close)
+    config.add_cleanup(home.cleanup)
+    closed.bind(("127.0.0.1", 0))  # the port is ours, and refuses connections
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    os.environ.update(HF_ENDPOINT=f"http://127.0.0.1:{closed.getsockname()[1]}", HF_HOME=home.name)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,10 @@ typedef struct stored_tensor {
     stored_values values;
 } stored_tensor;
 
+static inline stored_values values_of_entry(const td_tensor_entry *entry) {
+    return ((const stored_tensor *)entry)->values;
+}
+
 struct td_tensor_file {
     char *path;
     const char *format;

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "graph/op.h"
+#include "ops/encoded.h"
 
 // A piece stays in cache between the copy and the system call, and a cancellation is seen between pieces.
 enum { PIECE_BYTES = 1 << 20 };
@@ -125,6 +126,23 @@ bool transfer_in(td_context *c, td_tensor *out, stored_values from) {
     }
     td_scope_end(c, scope);
     return context_ok(c);
+}
+
+typedef struct stored_rows {
+    stored_values values;
+    int64_t row_bytes;
+} stored_rows;
+
+static bool read_rows(td_context *c, void *to, int64_t first, int64_t count, void *user) {
+    const stored_rows *from = user;
+    return context_may_run(c) &&
+           input_read_at(&c->failure, from->values.in, from->values.offset + first * from->row_bytes, to,
+                         (size_t)(count * from->row_bytes));
+}
+
+td_tensor *transfer_encoded(td_context *c, stored_values from, int64_t rows, int64_t columns) {
+    encoding e = from.blocks != ENCODING_PLAIN ? from.blocks : encoding_of_floats(from.dtype);
+    return encode_stored(c, e, rows, columns, read_rows, &(stored_rows){from, encoding_bytes(e, columns)});
 }
 
 bool transfer_out(td_context *c, output *out, td_tensor *x, td_dtype dtype) {

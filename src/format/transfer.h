@@ -25,5 +25,8 @@ bool check_file_call(td_context *c, const char *call, const char *path);
 // Fills `out`, any writable view, converting the values to its dtype.
 bool transfer_in(td_context *c, td_tensor *out, stored_values from);
 
+// A matrix of f32, f16, bf16 or blocks, in rows and little-endian, as an encoded tensor of that same kind.
+td_tensor *transfer_encoded(td_context *c, stored_values from, int64_t rows, int64_t columns);
+
 // Appends the values of `x`, any view, in row-major order and converted to `dtype`.
 bool transfer_out(td_context *c, output *out, td_tensor *x, td_dtype dtype);

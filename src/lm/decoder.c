@@ -36,7 +36,6 @@ td_layer *decoder_create(td_context *c, const td_model_config *config, td_networ
     const block_style *style = &block_styles[config->block.family];
     int64_t width = config->block.width;
 
-    // The largest matrices come first, so that encoding them as they load adds nothing to the peak memory.
     d->tokens = td_embedding_layer(c, network, "tokens",
                                    (td_embedding_options){config->vocabulary, width, EMBEDDING_DEVIATION});
     d->output = layer_weight(config->untied ? linear_child(c, network, "output", width, config->vocabulary,

@@ -1,14 +1,13 @@
 // Reading a model from a Hugging Face folder, one tensor at a time.
 #include <string.h>
 
+#include "base/numbers.h"
+#include "format/tensor_file.h"
 #include "lm/folder.h"
 #include "text/tokenizer.h"
-#include "treadle/element.h"
-#include "treadle/format.h"
 #include "treadle/gradient.h"
 #include "treadle/plan.h"
 #include "treadle/product.h"
-#include "treadle/reduce.h"
 #include "treadle/view.h"
 
 const char *const companion_names[] = {
@@ -109,7 +108,8 @@ static hub_name stored_name(const weights *w, const char *name) {
     return only_output ? (hub_name){HUB_OUTPUT_NAME} : stored;
 }
 
-static bool check_entry(td_context *c, const weights *w, const char *name, td_shape shape) {
+// NULL unless the file has floats of that shape under that name.
+static const td_tensor_entry *find_entry(td_context *c, const weights *w, const char *name, td_shape shape) {
     const td_tensor_entry *entry = td_tensor_file_find(w->file, name);
     if (!entry)
         td_fail(c, TD_ERROR_FORMAT, "%s: the weights lack \"%s\", which " CONFIG_FILE " calls for", w->folder,
@@ -122,43 +122,66 @@ static bool check_entry(td_context *c, const weights *w, const char *name, td_sh
         td_fail(c, TD_ERROR_FORMAT, "%s: \"%s\" is %s, but " CONFIG_FILE " makes it %s", entry->path, name,
                 shape_text(entry->shape.rank, entry->shape.sizes).text,
                 shape_text(shape.rank, shape.sizes).text);
-    return context_ok(c);
+    return context_ok(c) ? entry : NULL;
 }
 
-static td_tensor *read_f32(td_context *c, const weights *w, const char *name, td_shape shape,
+static td_tensor *read_f32(td_context *c, const weights *w, const td_tensor_entry *entry, td_shape shape,
                            bool transposed) {
-    if (!check_entry(c, w, name, transposed ? TD_SHAPE(shape.sizes[1], shape.sizes[0]) : shape)) return NULL;
     td_tensor *x = td_empty(c, TD_F32, shape);
-    return td_tensor_file_read_into(c, transposed ? td_transpose(c, x, 0, 1) : x, w->file, name) ? x : NULL;
+    return td_tensor_file_read_into(c, transposed ? td_transpose(c, x, 0, 1) : x, w->file, entry->name)
+               ? x
+               : NULL;
+}
+
+// In the file's own dtype. Only a matrix that must be turned or narrowed is ever held twice.
+static td_tensor *read_encoded(td_context *c, const weights *w, const td_tensor_entry *entry,
+                               bool transposed) {
+    if (!transposed && entry->dtype != TD_F64)
+        return transfer_encoded(c, values_of_entry(entry), entry->shape.sizes[0], entry->shape.sizes[1]);
+    td_scope scope = td_scope_begin(c);
+    td_tensor *x = td_tensor_file_read(c, w->file, entry->name);
+    return td_scope_return(c, scope, td_encode(c, transposed ? td_transpose(c, x, 0, 1) : x));
 }
 
 static td_tensor *supply_from_file(td_context *c, const char *name, td_shape shape, td_initial initial,
                                    void *user) {
     (void)initial;
     const weights *w = user;
-    hub_name stored = stored_name(w, name);
-    td_tensor *x =
-        read_f32(c, w, stored.text, shape, hub_transposes(w->config->block.family, name, shape.rank));
-    if (w->trainable)
-        x = td_track(c, x);
-    else if (shape.rank == 2 &&
-             !path_ends_with(name, ".latent_up.weight")) // a cache uses that one head by head
-        x = td_encode(c, x);
-    return td_map_add(c, w->taken, stored.text, x);
+    bool transposed = hub_transposes(w->config->block.family, name, shape.rank);
+    const td_tensor_entry *entry = find_entry(c, w, stored_name(w, name).text,
+                                              transposed ? TD_SHAPE(shape.sizes[1], shape.sizes[0]) : shape);
+    if (!entry) return NULL;
+    td_tensor *x = !w->trainable && is_encoded_for_inference(name, shape)
+                       ? read_encoded(c, w, entry, transposed)
+                       : read_f32(c, w, entry, shape, transposed);
+    return td_map_add(c, w->taken, entry->name, w->trainable ? td_track(c, x) : x);
+}
+
+// Of two entries with one shape.
+static bool hold_same_bytes(td_context *c, const td_tensor_entry *a, const td_tensor_entry *b) {
+    enum { PIECE_BYTES = 1 << 18 };
+    stored_values first = values_of_entry(a), second = values_of_entry(b);
+    char *pieces = allocate(&c->failure, 2 * (size_t)PIECE_BYTES);
+    bool same = pieces && a->dtype == b->dtype;
+    for (int64_t at = 0; same && at < a->bytes; at += PIECE_BYTES) {
+        size_t size = (size_t)smaller(PIECE_BYTES, a->bytes - at);
+        same = input_read_at(&c->failure, first.in, first.offset + at, pieces, size) &&
+               input_read_at(&c->failure, second.in, second.offset + at, pieces + size, size) &&
+               memcmp(pieces, pieces + size, size) == 0;
+    }
+    td_free(pieces);
+    return same;
 }
 
 // Whether a tied model's file holds two different matrices. transformers then uses both, and so do we.
 static bool tie_is_broken(td_context *c, const weights *w) {
-    hub_name tokens = stored_name(w, "tokens.weight");
-    if (strcmp(tokens.text, HUB_OUTPUT_NAME) == 0 || !td_tensor_file_find(w->file, HUB_OUTPUT_NAME))
+    hub_name name = stored_name(w, "tokens.weight");
+    if (strcmp(name.text, HUB_OUTPUT_NAME) == 0 || !td_tensor_file_find(w->file, HUB_OUTPUT_NAME))
         return false;
-    td_scope scope = td_scope_begin(c);
     td_shape shape = TD_SHAPE(w->config->vocabulary, w->config->block.width);
-    td_tensor *embedding = read_f32(c, w, tokens.text, shape, false);
-    td_tensor *projection = read_f32(c, w, HUB_OUTPUT_NAME, shape, false);
-    bool differ = td_item(c, td_any(c, td_not_equal(c, embedding, projection), (td_reduce_options){0})) != 0;
-    td_scope_end(c, scope);
-    return differ;
+    const td_tensor_entry *embedding = find_entry(c, w, name.text, shape);
+    const td_tensor_entry *projection = find_entry(c, w, HUB_OUTPUT_NAME, shape);
+    return embedding && projection && !hold_same_bytes(c, embedding, projection);
 }
 
 // A tensor that is left over belongs to a setting that we do not know, and would have changed the result.

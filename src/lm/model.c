@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "base/numbers.h"
 #include "nn/block.h"
 #include "text/tokenizer.h"
@@ -169,6 +170,11 @@ const td_map *td_model_parameters(const td_model *model) {
 
 bool name_is_in_block(const char *name) {
     return strncmp(name, "blocks.", strlen("blocks.")) == 0;
+}
+
+// With a cache, latent attention takes its expanding matrix apart, head by head.
+bool is_encoded_for_inference(const char *name, td_shape shape) {
+    return shape.rank == 2 && !path_ends_with(name, ".latent_up.weight");
 }
 
 bool td_model_is_hidden(const char *name, void *model) {

@@ -56,6 +56,9 @@ td_tensor *placeholder(td_context *c, td_shape shape);
 // Whether the parameter of that name belongs to a block.
 bool name_is_in_block(const char *name);
 
+// Whether a model that is loaded for inference holds that parameter encoded, and not as plain f32.
+bool is_encoded_for_inference(const char *name, td_shape shape);
+
 // hidden [..., width] -> [..., vocabulary]
 td_tensor *model_project(td_context *c, const td_model *model, td_tensor *hidden, td_precision precision);
 

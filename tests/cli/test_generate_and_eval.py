@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -186,6 +187,14 @@ def test_wrong_usage_names_the_option(treadle, model, option):
         ({"model_type": "mamba"}, '"mamba"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, '"dynamic"'),
         ({"rope_parameters": {"rope_type": "longrope"}}, '"longrope"'),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "rope_parameters.full_attention"),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "rope_scaling.factor"),
+        ({"sliding_window": 4}, "sliding_window"),
+        ({"model_type": "qwen3", "layer_types": ["linear_attention"]}, '"linear_attention"'),
+        ({"model_type": "qwen2", "layer_types": ["sliding_attention"]}, "no window is in use"),
+        ({"model_type": "smollm3", "no_rope_layers": []}, "no_rope_layers"),
+        ({"model_type": "qwen3_moe"}, '"qwen3_moe"'),
+        ({"per_layer_config": {"0": {"intermediate_size": 2}}}, "per_layer_config"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "mish"}, '"mish"'),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
@@ -229,6 +238,31 @@ def test_another_tokenizer_is_refused_by_name(treadle, model, stage, value):
     setattr(tokenizer, stage, value)
     tokenizer.save(str(model / "tokenizer.json"))
     assert f'tokenizer.json: "{stage}' in treadle.error("generate", model, "a")
+
+
+def test_weights_at_an_odd_offset_give_the_same_scores(treadle, model, text):
+    expected, stored = treadle.summary("eval", model, text), (model / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(stored[:8], "little")
+    moved = (end - 7).to_bytes(8, "little") + stored[8:end] + b" " + stored[end:]
+    (model / "model.safetensors").write_bytes(moved)
+    assert treadle.summary("eval", model, text) == expected
+
+
+def test_16_bit_weights_load_in_16_bits_and_a_tied_matrix_once(treadle, tmp_path):
+    model = write_bigram(tmp_path / "m", noise(0), vocab_size=1 << 17, tie_word_embeddings=True)
+    table = np.ones((1 << 17, 257), "f2")
+    tensors = load_file(model / "model.safetensors") | {
+        "model.embed_tokens.weight": table,
+        "lm_head.weight": table,
+    }
+    save_file(tensors, model / "model.safetensors")
+    with subprocess.Popen(
+        [treadle.path, "generate", model, "-"], stdin=subprocess.PIPE, bufsize=0
+    ) as process:
+        process.stdin.write(b"a" * (2 << 20))  # more than a pipe holds, so the model has loaded by the end
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        process.kill()
+    assert table.nbytes < 1024 * int(status.split("VmHWM:")[1].split()[0]) < 1.4 * table.nbytes
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json"])

@@ -123,6 +123,15 @@ def test_the_saved_tokenizer_gives_bytes(trained, arch):
     assert plain.encode(sample + "<|endoftext|>").ids == wrapped(sample + "<|endoftext|>").input_ids == ids
     assert wrapped.decode(ids[:-1]) == sample
     assert (len(wrapped), wrapped.eos_token_id) == (257, 256)
+    settings = json.loads((trained[arch] / "tokenizer_config.json").read_text())
+    assert settings["tokenizer_class"] == "PreTrainedTokenizerFast"
+
+
+def test_a_deepseek_that_treadle_trained_says_that_it_is_dense(trained):
+    config = read_config(trained["deepseek"])
+    assert config["first_k_dense_replace"] == config["num_hidden_layers"]
+    assert config["num_key_value_heads"] == config["num_attention_heads"]
+    assert config.get("n_routed_experts", 1) is not None
 
 
 @pytest.mark.parametrize(
@@ -256,5 +265,8 @@ def test_the_index_decides_which_shards_count(treadle, save, text):
     shard = min(folder.glob("model-*.safetensors"))
     save_file({name: x * 0 for name, x in load_file(shard).items()}, folder / "stray.safetensors")
     assert treadle.summary("eval", folder, text) == expected
+    shutil.copy(folder / "stray.safetensors", folder / "model.safetensors")
+    assert "model.safetensors.index.json" in treadle.error("eval", folder, text)
+    (folder / "model.safetensors").unlink()
     shard.unlink()
     assert shard.name in treadle.error("eval", folder, text)
