@@ -33,7 +33,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-set(treadle_modules json-c libutf8proc libxxhash sleef)
+set(treadle_modules json-c libpcre2-8 libutf8proc libxxhash sleef)
 pkg_check_modules(TREADLE_MODULES REQUIRED IMPORTED_TARGET ${treadle_modules})
 set(treadle_links PkgConfig::TREADLE_MODULES Threads::Threads m)
 

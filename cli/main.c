@@ -11,6 +11,7 @@ static const struct {
     {"train", train_command, "Train a new model on text, or tune an existing one"},
     {"generate", generate_command, "Continue a prompt with a model"},
     {"eval", eval_command, "Measure how well a model predicts a text"},
+    {"tokenize", tokenize_command, "Turn a text into token ids, or ids into text"},
     {"inspect", inspect_command, "List the tensors and metadata of a model or a tensor file"},
 };
 

@@ -12,38 +12,50 @@ typedef struct td_tokenizer td_tokenizer;
 // It is yours to destroy.
 td_tokenizer *td_tokenizer_bytes(td_context *c);
 
-// Reads a tokenizer.json, or the one in a model folder. It is yours to destroy. A file that describes
-// anything but the byte tokenizer fails with TD_ERROR_UNSUPPORTED, and the message names the difference.
+// Reads a BPE from a tokenizer.json, or from the one in a model folder. It is yours to destroy. A stage that
+// Treadle lacks fails with TD_ERROR_UNSUPPORTED, by name.
 td_tokenizer *td_tokenizer_load(td_context *c, const char *path);
 
 void td_tokenizer_destroy(td_tokenizer *tokenizer);
 
-// The number of tokens, and the id of the one that ends a document.
+// One more than the highest id.
 int32_t td_tokenizer_size(const td_tokenizer *tokenizer);
+
+// The ids of the tokens that begin and end a document, or -1. A folder's tokenizer_config.json names them,
+// and otherwise they are known by their usual spellings. Where no token begins one, the end token does.
+int32_t td_tokenizer_start(const td_tokenizer *tokenizer);
 int32_t td_tokenizer_end(const td_tokenizer *tokenizer);
 
 typedef struct td_tokenize_options {
-    bool literal; // text that spells a special token stays text. By default it becomes that token
+    bool literal;    // text that spells a special token stays text. By default it becomes that token
+    bool bare;       // leaves out the tokens that the tokenizer puts around every text, such as a start token
+    bool continued;  // an earlier piece of this text has been tokenized
+    bool unfinished; // a later piece will be
 } td_tokenize_options;
 
-// The ids of `length` bytes of text, which are yours to td_free, and their number in `*count`.
-// Returns NULL only on failure.
+// The ids of `length` bytes of UTF-8, which are yours to td_free, and their number in `*count`. The byte
+// tokenizer takes any bytes. A long text is shared among the context's threads. Returns NULL only on failure.
 int32_t *td_tokenize(td_context *c, const td_tokenizer *tokenizer, const char *text, size_t length,
                      size_t *count, td_tokenize_options options);
 
-// How many of these bytes give the same ids whatever text follows them. To tokenize a stream, take that
-// many, and put the rest in front of the next piece.
+// How many of these bytes give the same ids whatever text follows them; perhaps none. To tokenize a stream,
+// take that many as a piece, and put the rest in front of what comes next.
 size_t td_tokenizer_settled(const td_tokenizer *tokenizer, const char *text, size_t length);
 
-// The bytes that a token stands for, borrowed from the tokenizer, and their number in `*length`. They may
-// be part of a character. An id that the tokenizer lacks stands for no bytes.
+// Tokenizes a UTF-8 file or pipe exactly as it is, a piece at a time, and hands each piece's ids to `take`.
+void td_tokenize_file(td_context *c, const td_tokenizer *tokenizer, const char *path,
+                      void (*take)(const int32_t *ids, size_t count, void *user), void *user);
+
+// The bytes that a token stands for inside a text, borrowed from the tokenizer, and their number in
+// `*length`. They may be part of a character. An id that the tokenizer lacks stands for no bytes.
 const char *td_token_bytes(const td_tokenizer *tokenizer, int32_t id, size_t *length);
 
 // Whether a token marks something, as the end token does, and is not text.
 bool td_token_is_special(const td_tokenizer *tokenizer, int32_t id);
 
-// The text of `count` ids, with U+FFFD for each stray byte or unfinished character. It ends in a NUL
-// and is yours to td_free. `length`, which may be NULL, receives its length.
+// Undoes td_tokenize: the text of `count` ids, less the tokens and the space that the tokenizer puts around
+// every text. Each stray byte or unfinished character becomes U+FFFD. It ends in a NUL and is yours to
+// td_free. `length`, which may be NULL, receives its length.
 char *td_detokenize(td_context *c, const td_tokenizer *tokenizer, const int32_t *ids, size_t count,
                     size_t *length);
 

@@ -5,6 +5,7 @@
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <utf8proc.h>
 
 // Linux's C libraries hand out the C locale without allocating, so this cannot fail.
@@ -38,6 +39,14 @@ size_t utf8_valid_length(const char *text, size_t size) {
     const uint8_t *bytes = (const uint8_t *)text;
     size_t at = 0;
     while (at < size) {
+        uint64_t words[2];
+        if (size - at >= sizeof words) {
+            memcpy(words, bytes + at, sizeof words);
+            if (!((words[0] | words[1]) & 0x8080808080808080)) {
+                at += sizeof words;
+                continue;
+            }
+        }
         int32_t character;
         ptrdiff_t length =
             bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, (ptrdiff_t)(size - at), &character);

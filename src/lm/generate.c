@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "lm/model.h"
 #include "lm/sampler.h"
-#include "text/stream.h"
+#include "text/tokenizer.h"
 #include "treadle/gradient.h"
 #include "treadle/view.h"
 
@@ -71,9 +71,10 @@ static bool is_end(const generating *g, int32_t id) {
 static void add_text(td_context *c, generating *g, int32_t id) {
     const td_tokenizer *tokenizer = g->predictor.tokenizer;
     if (!tokenizer || td_token_is_special(tokenizer, id)) return;
-    size_t length;
-    const char *bytes = td_token_bytes(tokenizer, id, &length);
-    text_stream_add(&c->failure, &g->stream, bytes, length);
+    size_t before = g->ids.count - 1;
+    while (before > 0 && td_token_is_special(tokenizer, g->ids.items[before - 1]))
+        before--;
+    text_stream_add_token(&c->failure, &g->stream, tokenizer, id, before == 0);
 }
 
 // Hands the caller the text that has become certain, and returns whether to go on.
@@ -166,7 +167,9 @@ td_generation td_generate(td_context *c, const td_model *model, const char *prom
     const td_tokenizer *tokenizer = td_model_tokenizer(c, model);
     size_t count;
     int32_t *ids = td_tokenize(c, tokenizer, prompt, strlen(prompt), &count, (td_tokenize_options){0});
-    int32_t start = td_tokenizer_end(tokenizer);
+    int32_t start = model->start_id != NO_TOKEN ? model->start_id : td_tokenizer_start(tokenizer);
+    if (count == 0 && start == NO_TOKEN)
+        refuse(c, "generate: the prompt is empty, and the model has no start token");
     td_generation result = td_generate_from_ids(c, model, count ? ids : &start, count ? count : 1, options);
     td_free(ids);
     return result;

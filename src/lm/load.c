@@ -60,28 +60,35 @@ static void read_settings(td_context *c, td_model *model, const char *folder) {
 static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
     char *path = path_join(&c->failure, folder, TOKENIZER_FILE);
     if (!path) return;
-    json root = parse_companion(&c->failure, model, path);
+    char *config_path = path_join(&c->failure, folder, TOKENIZER_CONFIG_FILE);
+    json root = parse_companion(&c->failure, model, path),
+         config = parse_companion(&c->failure, model, config_path);
     if (!json_present(root))
         td_fail(c, TD_ERROR_FILE, "%s: it has no " TOKENIZER_FILE ", which text needs; save one there",
                 folder);
-    td_tokenizer *tokenizer = context_ok(c) ? tokenizer_from_json(c, root) : NULL;
+    td_tokenizer *tokenizer = context_ok(c) ? tokenizer_from_json(c, root, config) : NULL;
     if (td_tokenizer_size(tokenizer) > model->config.vocabulary)
         td_fail(c, TD_ERROR_FORMAT, "%s: it has %d tokens, but the model's vocabulary is %lld", path,
                 td_tokenizer_size(tokenizer), (long long)model->config.vocabulary);
     if (context_ok(c)) {
+        if (tokenizer->end == NO_TOKEN && model->end_ids.count &&
+            bpe_has_id(&tokenizer->bpe, model->end_ids.items[0]))
+            tokenizer->end = model->end_ids.items[0];
         model->tokenizer = tokenizer_retain(tokenizer);
     } else if (td_error(c) != TD_ERROR_MEMORY) {
         model->no_tokenizer = c->failure;
         c->failure = (failure){0};
     }
     td_tokenizer_destroy(tokenizer);
+    json_release(config);
     json_release(root);
+    td_free(config_path);
     td_free(path);
 }
 
 void model_give_tokenizer(td_context *c, td_model *model, const char *folder, const td_tokenizer *tokenizer) {
-    if (model->tokenizer) return; // there is only one kind
-    if (companion_named(model, TOKENIZER_FILE) || companion_named(model, "vocab.json") ||
+    if (model->tokenizer && tokenizers_agree(model->tokenizer, tokenizer)) return;
+    if (model->tokenizer || companion_named(model, TOKENIZER_FILE) || companion_named(model, "vocab.json") ||
         companion_named(model, "tokenizer.model"))
         refuse(c, "%s: it has a tokenizer of its own, so it cannot take another", folder);
     else if (td_tokenizer_size(tokenizer) > model->config.vocabulary)

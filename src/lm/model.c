@@ -120,8 +120,9 @@ td_model *td_model_create(td_context *c, td_model_config config, td_model_option
     bool takes_bytes = !options.tokenizer && config.vocabulary == BYTE_VOCABULARY;
     model->tokenizer = takes_bytes ? td_tokenizer_bytes(c) : tokenizer_retain(options.tokenizer);
     if (model->tokenizer) {
-        model->start_id = td_tokenizer_end(model->tokenizer);
-        (void)LIST_PUSH(&c->failure, model->end_ids, model->start_id);
+        model->start_id = td_tokenizer_start(model->tokenizer);
+        if (td_tokenizer_end(model->tokenizer) != NO_TOKEN)
+            (void)LIST_PUSH(&c->failure, model->end_ids, td_tokenizer_end(model->tokenizer));
     } else {
         fail(&model->no_tokenizer, TD_ERROR_STATE,
              "the model was made without a tokenizer, so it works on ids only");

@@ -5,19 +5,9 @@
 #include <string.h>
 
 #include "tensor/context.h"
-#include "text/reader.h"
 #include "text/snapshot.h"
 
 enum { PROGRESS_BYTES = 1 << 20 };
-
-typedef struct corpus {
-    const td_tokenizer *tokenizer;
-    td_dataset_options options;
-    snapshot *snapshot;
-    td_dataset_summary summary;
-    int64_t file_bytes;     // read from the current file
-    int64_t reported_bytes; // when on_progress was last called
-} corpus;
 
 // The folders that are being read, innermost first.
 typedef struct descent {
@@ -25,14 +15,13 @@ typedef struct descent {
     const struct descent *outer;
 } descent;
 
-static void take_ids(td_context *c, const int32_t *ids, size_t count, int64_t bytes, void *user) {
+static void count_piece(td_context *c, text_piece piece, void *user) {
     corpus *all = user;
-    if (all->file_bytes == 0 && all->summary.files++ > 0)
-        snapshot_append(&c->failure, all->snapshot, &(int32_t){td_tokenizer_end(all->tokenizer)}, 1);
-    snapshot_append(&c->failure, all->snapshot, ids, count);
-    all->summary.tokens = all->snapshot->count;
-    all->summary.bytes += bytes - all->file_bytes;
-    all->file_bytes = bytes;
+    if (!piece.place.continued && piece.text.length == 0) return;
+    all->summary.files += !piece.place.continued;
+    all->summary.bytes += piece.bytes - all->file_bytes;
+    all->file_bytes = piece.bytes;
+    all->take(c, piece, all->user);
     if (all->options.on_progress && all->summary.bytes - all->reported_bytes >= PROGRESS_BYTES) {
         all->reported_bytes = all->summary.bytes;
         all->options.on_progress(&all->summary, all->options.user);
@@ -49,7 +38,8 @@ static void read_file(td_context *c, corpus *all, const char *path, bool in_fold
     if (!check_apart(c, all->options.output_folder, path)) return;
     input *in = input_open(&c->failure, path);
     all->file_bytes = 0;
-    if (in && !read_text(c, all->tokenizer, in, (text_reading){in_folder, take_ids, all}))
+    if (in && !read_pieces(c, all->tokenizer, in, in_folder ? TEXT_CLEANED_IF_TEXT : TEXT_CLEANED,
+                           count_piece, all))
         all->summary.skipped_binary++;
     input_close(in);
 }
@@ -110,28 +100,55 @@ static void read_operand(td_context *c, corpus *all, const char *path) {
 }
 
 // A slip in the last name is reported before hours go into reading the first.
-static bool check_operands(td_context *c, const char *const *paths, size_t count, const char *output_folder) {
-    if (!paths && count > 0) return refuse(c, "dataset_from_files: paths is NULL");
-    if (count == 0) return refuse(c, "dataset_from_files: there are no paths");
+static bool check_operands(td_context *c, const char *op, const char *const *paths, size_t count,
+                           const char *output_folder) {
+    if (!paths && count > 0) return refuse(c, "%s: paths is NULL", op);
+    if (count == 0) return refuse(c, "%s: there are no paths", op);
     for (size_t i = 0; i < count && context_ok(c); i++) {
-        if (!paths[i]) return refuse(c, "dataset_from_files: path %zu is NULL", i);
+        if (!paths[i]) return refuse(c, "%s: path %zu is NULL", op, i);
         if (path_kind_of(paths[i]) == PATH_MISSING) input_close(input_open(&c->failure, paths[i]));
         check_apart(c, output_folder, paths[i]);
     }
     return context_ok(c);
 }
 
+void corpus_read(td_context *c, const char *op, corpus *all, const char *const *paths, size_t count) {
+    if (!check_count(c, op, "count", count) ||
+        !check_operands(c, op, paths, count, all->options.output_folder))
+        return;
+    for (size_t i = 0; i < count && context_ok(c); i++)
+        read_operand(c, all, paths[i]);
+}
+
+const char *corpus_scratch_folder(td_dataset_options options) {
+    const char *temporary = getenv("TMPDIR");
+    return options.output_folder ? options.output_folder : temporary && *temporary ? temporary : "/tmp";
+}
+
+typedef struct collecting {
+    corpus corpus;
+    encoder *encoder;
+    snapshot *snapshot;
+} collecting;
+
+static void collect_piece(td_context *c, text_piece piece, void *user) {
+    collecting *all = user;
+    const td_tokenizer *t = all->corpus.tokenizer;
+    bool ends_itself = t->after.count > 0 && t->after.items[t->after.count - 1] == t->end;
+    if (!piece.place.continued && all->corpus.summary.files > 1 && t->end != NO_TOKEN && !ends_itself)
+        snapshot_append(&c->failure, all->snapshot, &t->end, 1);
+    const id_list *ids = encode(c, all->encoder, piece.text, piece.place);
+    if (ids) snapshot_append(&c->failure, all->snapshot, ids->items, ids->count);
+    all->corpus.summary.tokens = all->snapshot->count;
+}
+
 td_dataset *td_dataset_from_files(td_context *c, const td_tokenizer *tokenizer, const char *const *paths,
                                   size_t count, td_dataset_options options) {
-    if (!context_ok(c) || !check_count(c, "dataset_from_files", "count", count)) return NULL;
+    if (!context_ok(c)) return NULL;
     if (!tokenizer) return refuse(c, "dataset_from_files: tokenizer is NULL");
-    if (!check_operands(c, paths, count, options.output_folder)) return NULL;
-    const char *temporary = getenv("TMPDIR");
-    const char *folder = options.output_folder     ? options.output_folder
-                         : temporary && *temporary ? temporary
-                                                   : "/tmp";
-    corpus all = {tokenizer, options, snapshot_create(&c->failure, folder, td_tokenizer_size(tokenizer))};
-    for (size_t i = 0; i < count && context_ok(c); i++)
-        read_operand(c, &all, paths[i]);
-    return dataset_over(c, all.snapshot, all.summary);
+    collecting all = {{tokenizer, options, collect_piece, &all}, encoder_create(c, tokenizer)};
+    all.snapshot = snapshot_create(&c->failure, corpus_scratch_folder(options), td_tokenizer_size(tokenizer));
+    if (context_ok(c)) corpus_read(c, "dataset_from_files", &all.corpus, paths, count);
+    encoder_destroy(all.encoder);
+    return dataset_over(c, all.snapshot, all.corpus.summary);
 }

@@ -1,7 +1,25 @@
-// What reading a corpus shares with training. The rest is in treadle/dataset.h.
+// Reading the text of files, pipes and folders, for datasets and for training tokenizers.
 #pragma once
 
-#include "treadle/common.h"
+#include "text/reader.h"
+#include "treadle/dataset.h"
 
 // Fails if `output_folder`, which may be NULL, is or holds the input at `path`.
 bool check_apart(td_context *c, const char *output_folder, const char *path);
+
+typedef struct corpus {
+    const td_tokenizer *tokenizer; // which says where a file may be cut into pieces
+    td_dataset_options options;
+    piece_taker *take; // gets no piece of an empty file. `summary` already counts the piece
+    void *user;
+
+    td_dataset_summary summary;
+    int64_t file_bytes;     // read from the current file
+    int64_t reported_bytes; // when on_progress was last called
+} corpus;
+
+// Reads what td_dataset_from_files would. Errors in the arguments begin with `op`.
+void corpus_read(td_context *c, const char *op, corpus *all, const char *const *paths, size_t count);
+
+// Where files with no name go.
+const char *corpus_scratch_folder(td_dataset_options options);

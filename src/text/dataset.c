@@ -48,6 +48,7 @@ td_dataset *td_dataset_from_text(td_context *c, const td_tokenizer *tokenizer, c
                                  size_t size) {
     if (!context_ok(c)) return NULL;
     if (!tokenizer || !text) return refuse(c, "dataset_from_text: %s is NULL", text ? "tokenizer" : "text");
+    if (!check_count(c, "dataset_from_text", "size", size)) return NULL;
     if (size == 0) return refuse(c, "dataset_from_text: the text is empty");
     size_t count = 0;
     int32_t *ids = td_tokenize(c, tokenizer, text, size, &count, (td_tokenize_options){0});

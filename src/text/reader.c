@@ -1,4 +1,4 @@
-// From a file's bytes to clean text, and on to ids.
+// From a file's bytes to pieces of text, and on to ids.
 #include "text/reader.h"
 
 #include <string.h>
@@ -8,9 +8,8 @@
 #include "tensor/context.h"
 
 enum {
-    PIECE_BYTES = 1 << 20,
+    PIECE_BYTES = 1 << 20, // for each thread
     SNIFFED_BYTES = 8 << 10,
-    LONGEST_CHARACTER = 4,
 };
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
@@ -59,17 +58,20 @@ static size_t join_line_ends(char *text, size_t size) {
 typedef struct pieces {
     LIST(char) bytes; // `clean` bytes of text that wait to be tokenised, then raw ones from the file
     size_t clean;
-    int64_t read; // from the file so far
-    bool ended;
+    int64_t read;    // from the file so far
+    size_t searched; // of the clean bytes, in vain, for a place to cut
+    bool exact, continued, ended;
 } pieces;
 
 static void cut(pieces *p, size_t start, size_t count) {
+    if (count == 0) return;
     memmove(p->bytes.items + start, p->bytes.items + start + count, p->bytes.count - start - count);
     p->bytes.count -= count;
 }
 
 static bool read_piece(td_context *c, input *in, pieces *p) {
-    size_t wanted = in->size < 0 ? PIECE_BYTES : (size_t)clamped(in->size + 1, SNIFFED_BYTES, PIECE_BYTES);
+    int64_t most = PIECE_BYTES * (int64_t)threads_for_text(c, (span){NULL, SIZE_MAX});
+    size_t wanted = (size_t)(in->size < 0 ? most : clamped(in->size + 1, SNIFFED_BYTES, most));
     if (!context_may_run(c) || !LIST_RESERVE(&c->failure, p->bytes, wanted)) return false;
     size_t got = input_read_next(&c->failure, in, p->bytes.items + p->bytes.count, wanted);
     p->bytes.count += got;
@@ -87,40 +89,84 @@ static bool clean_piece(td_context *c, const input *in, pieces *p) {
         return false;
     }
     if (!p->ended && valid > 0 && raw[valid - 1] == '\r') valid--;
-    size_t joined = join_line_ends(raw, valid);
+    size_t joined = p->exact ? valid : join_line_ends(raw, valid);
     p->clean += joined;
     cut(p, p->clean, valid - joined);
     return true;
 }
 
-static void tokenize_piece(td_context *c, const td_tokenizer *tokenizer, pieces *p, text_reading reading) {
-    size_t settled = p->ended ? p->clean : td_tokenizer_settled(tokenizer, p->bytes.items, p->clean),
-           count = 0;
-    int32_t *ids = td_tokenize(c, tokenizer, p->bytes.items, settled, &count, (td_tokenize_options){0});
-    if (ids && count > 0) reading.take(c, ids, count, p->read, reading.user);
-    td_free(ids);
+static void hand_over(td_context *c, const td_tokenizer *tokenizer, pieces *p, piece_taker *take,
+                      void *user) {
+    size_t from = tokenizer->bytewise ? 0 : p->searched;
+    size_t found = td_tokenizer_settled(tokenizer, p->bytes.items + from, p->clean - from);
+    size_t settled = p->ended ? p->clean : found ? from + found : 0;
+    td_tokenize_options place = {.continued = p->continued, .unfinished = !p->ended};
+    if (settled > 0 || p->ended) take(c, (text_piece){{p->bytes.items, settled}, place, p->read}, user);
+    p->continued |= settled > 0;
     cut(p, 0, settled);
-    p->clean -= settled;
+    p->searched = p->clean -= settled;
 }
 
-bool read_text(td_context *c, const td_tokenizer *tokenizer, input *in, text_reading reading) {
-    pieces p = {0};
+bool read_pieces(td_context *c, const td_tokenizer *tokenizer, input *in, text_manner manner,
+                 piece_taker *take, void *user) {
+    pieces p = {.exact = manner == TEXT_EXACT};
     if (!read_piece(c, in, &p) || !p.bytes.items) {
         td_free(p.bytes.items);
         return true;
     }
     content kind = sniff(p.bytes.items, p.bytes.count);
-    bool skipped = reading.skip_binary && (kind == CONTENT_BINARY || kind == CONTENT_SOME_ZEROS);
+    if (p.exact && utf8_valid_length(p.bytes.items, p.bytes.count) + (p.ended ? 0 : LONGEST_CHARACTER - 1) >=
+                       p.bytes.count)
+        kind = CONTENT_TEXT;
+    bool skipped = manner == TEXT_CLEANED_IF_TEXT && (kind == CONTENT_BINARY || kind == CONTENT_SOME_ZEROS);
     if (!skipped && (kind == CONTENT_UTF16 || kind == CONTENT_BINARY)) {
         size_t before_zero = strnlen(p.bytes.items, p.bytes.count);
         refuse_encoding(c, in, (int64_t)utf8_valid_length(p.bytes.items, before_zero), kind);
     }
-    if (starts_with(p.bytes.items, p.bytes.count, BYTE_ORDER_MARK)) cut(&p, 0, strlen(BYTE_ORDER_MARK));
+    if (!p.exact && starts_with(p.bytes.items, p.bytes.count, BYTE_ORDER_MARK))
+        cut(&p, 0, strlen(BYTE_ORDER_MARK));
     while (!skipped && context_ok(c) && clean_piece(c, in, &p)) {
-        tokenize_piece(c, tokenizer, &p, reading);
+        hand_over(c, tokenizer, &p, take, user);
         if (p.ended) break;
         read_piece(c, in, &p);
     }
     td_free(p.bytes.items);
     return !skipped;
+}
+
+typedef struct encoded_reading {
+    encoder *encoder;
+    text_reading reading;
+} encoded_reading;
+
+static void encode_piece(td_context *c, text_piece piece, void *user) {
+    const encoded_reading *r = user;
+    const id_list *ids = encode(c, r->encoder, piece.text, piece.place);
+    if (ids && ids->count > 0) r->reading.take(c, ids->items, ids->count, piece.bytes, r->reading.user);
+}
+
+void read_text(td_context *c, const td_tokenizer *tokenizer, input *in, text_reading reading) {
+    encoded_reading r = {encoder_create(c, tokenizer), reading};
+    if (r.encoder) read_pieces(c, tokenizer, in, TEXT_EXACT, encode_piece, &r);
+    encoder_destroy(r.encoder);
+}
+
+typedef struct id_taker {
+    void (*take)(const int32_t *ids, size_t count, void *user);
+    void *user;
+} id_taker;
+
+static void pass_ids(td_context *c, const int32_t *ids, size_t count, int64_t bytes, void *user) {
+    (void)c, (void)bytes;
+    const id_taker *taker = user;
+    taker->take(ids, count, taker->user);
+}
+
+void td_tokenize_file(td_context *c, const td_tokenizer *tokenizer, const char *path,
+                      void (*take)(const int32_t *ids, size_t count, void *user), void *user) {
+    if (!tokenizer || !path || !take)
+        refuse(c, "tokenize_file: %s is NULL", !tokenizer ? "tokenizer" : !path ? "path" : "take");
+    input *in = context_ok(c) ? input_open(&c->failure, path) : NULL;
+    if (in) read_text(c, tokenizer, in, (text_reading){pass_ids, &(id_taker){take, user}});
+    input_close(in);
 }

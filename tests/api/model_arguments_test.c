@@ -193,6 +193,11 @@ static void layers(void **state) {
     assert_swept();
 }
 
+static void count_ids(const int32_t *taken, size_t count, void *user) {
+    (void)taken;
+    *(size_t *)user += count;
+}
+
 static void text(void **state) {
     (void)state;
     static size_t count;
@@ -201,9 +206,11 @@ static void text(void **state) {
     SWEEP(made.tokenizer = td_tokenizer_load(need(c), need("folder")));
     SWEEP(td_tokenizer_destroy(NULL));
     SWEEP(td_tokenizer_size(any(tokenizer)));
+    SWEEP(td_tokenizer_start(any(tokenizer)));
     SWEEP(td_tokenizer_end(any(tokenizer)));
     SWEEP(made.memory = td_tokenize(need(c), need(tokenizer), need(TEXT), need(COUNT(5)), need(&count),
                                     (td_tokenize_options){0}));
+    SWEEP(td_tokenize_file(need(c), need(tokenizer), need(PATHS[0]), need(count_ids), &count));
     SWEEP(td_tokenizer_settled(any(tokenizer), any(TEXT), 5));
     SWEEP(td_token_bytes(any(tokenizer), any(1), any(&count)));
     SWEEP(td_token_is_special(any(tokenizer), any(1)));

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 END = 256
 TEXT = "Thé quick 😀 fox.\n<|endoftext|>Again, <|end of it\n" * 9
@@ -92,11 +92,11 @@ def test_eval_scores_the_ids_that_tokenizers_gives(treadle, model, text, tmp_pat
     assert f"{loss:.4f}" in treadle("eval", model, text).stdout
 
 
-def test_eval_reads_a_pipe_and_a_windows_file_alike(treadle, model, text):
+def test_eval_takes_a_pipe_or_a_file_exactly_as_it_is(treadle, model, text):
     clean = treadle.summary("eval", model, text)
     assert treadle.summary("eval", model, "/dev/stdin", input=TEXT) == clean
     text.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert treadle.summary("eval", model, text) == clean
+    assert treadle.summary("eval", model, text)["tokens"] == clean["tokens"] + TEXT.count("\n") + 3
 
 
 @pytest.mark.parametrize(
@@ -227,13 +227,11 @@ def test_weights_that_cannot_be_used_are_refused(treadle, model, text, name, ten
 @pytest.mark.parametrize(
     ("stage", "value"),
     [
-        ("normalizer", normalizers.Lowercase()),
-        ("pre_tokenizer", pre_tokenizers.ByteLevel(add_prefix_space=True)),
-        ("post_processor", processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", END)])),
-        ("model", models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")])),
+        ("normalizer", normalizers.BertNormalizer()),
+        ("model", models.WordLevel({"a": 0}, "a")),
     ],
 )
-def test_another_tokenizer_is_refused_by_name(treadle, model, stage, value):
+def test_a_stage_that_is_lacking_is_refused_by_name(treadle, model, stage, value):
     tokenizer = byte_tokenizer()
     setattr(tokenizer, stage, value)
     tokenizer.save(str(model / "tokenizer.json"))

@@ -1,0 +1,91 @@
+// Byte-pair encoding: a vocabulary, its merges, and the ids of one word.
+#pragma once
+
+#include "base/table.h"
+#include "text/unicode.h"
+
+// Two ids and a rank fit in 64 bits.
+enum { ID_BITS = 21, RANK_BITS = 22, MAX_TOKENS = 1 << ID_BITS, MAX_MERGES = (1 << RANK_BITS) - 1 };
+
+enum { NO_TOKEN = -1, BYTE_COUNT = 256 };
+
+// Part of a bpe's `text`, with a NUL after it.
+typedef struct stored_text {
+    uint32_t start, length;
+} stored_text;
+
+typedef struct token {
+    stored_text spelling; // as the vocabulary has it
+    stored_text bytes;    // what it decodes to
+    bool in_model;        // the BPE may give it. An id that is neither this nor added is unused
+    bool added, special;
+} token;
+
+typedef struct merge {
+    int32_t left, right, merged;
+} merge;
+
+typedef LIST(int32_t) id_list;
+
+// Its zero value is empty, and bpe_free releases it.
+typedef struct bpe {
+    byte_list text;
+    LIST(token) tokens; // by id
+    table ids;          // by the hash of the spelling
+    size_t longest;     // spelling, in bytes
+    LIST(merge) merges; // by rank
+
+    bool byte_level; // words are bytes, and not characters
+    bool ignore_merges, byte_fallback, fuse_unknown;
+    int32_t unknown;
+
+    // What bpe_finish makes.
+    uint64_t *ranks; // a hash table of left, right and rank + 1
+    int rank_shift;  // from a 64-bit hash to a place in it
+    int32_t byte_ids[BYTE_COUNT], fallback_ids[BYTE_COUNT];
+} bpe;
+
+stored_text bpe_store(failure *f, bpe *b, span text);
+
+static inline span bpe_text(const bpe *b, stored_text text) {
+    return (span){b->text.items + text.start, text.length};
+}
+
+static inline span bpe_spelling(const bpe *b, int32_t id) {
+    return bpe_text(b, b->tokens.items[id].spelling);
+}
+
+static inline bool bpe_has_id(const bpe *b, int64_t id) {
+    return id >= 0 && (size_t)id < b->tokens.count &&
+           (b->tokens.items[id].in_model || b->tokens.items[id].added);
+}
+
+// Makes token `id`, which is under MAX_TOKENS and unused so far. One that is not in the model is added.
+bool bpe_add_token(failure *f, bpe *b, int32_t id, span spelling, bool in_model);
+
+// The model's token of that spelling, or NO_TOKEN.
+int32_t bpe_find(const bpe *b, span spelling);
+
+// The two spellings of "left right". Returns false if there are not two.
+bool split_merge(span both, span pair[2]);
+
+// Gives the merge of two spellings the next rank. Returns false if the model lacks either, or their result.
+bool bpe_add_merge(failure *f, bpe *b, const span pair[2], byte_list *scratch);
+
+// The byte that a spelling such as <0x0A> falls back to, or -1.
+int fallback_byte(span spelling);
+
+// Call it once the tokens, merges and options are set.
+bool bpe_finish(failure *f, bpe *b);
+void bpe_free(bpe *b);
+
+// Working memory for bpe_encode. Its zero value is empty.
+typedef struct bpe_scratch {
+    byte_list spelling;
+    LIST(struct link) links;
+    LIST(uint64_t) heap;
+} bpe_scratch;
+
+// Appends the ids of a word. A word of n symbols takes n log n steps.
+bool bpe_encode(failure *f, const bpe *b, span word, bpe_scratch *scratch, id_list *ids);
+void bpe_scratch_free(bpe_scratch *scratch);
