@@ -13,6 +13,7 @@ int train_command(int argc, const char **argv);
 int generate_command(int argc, const char **argv);
 int eval_command(int argc, const char **argv);
 int tokenize_command(int argc, const char **argv);
+int convert_command(int argc, const char **argv);
 int inspect_command(int argc, const char **argv);
 
 // Options (options.c).
@@ -62,6 +63,8 @@ arguments parse_arguments(const usage *u, int argc, const char **argv);
 
 // For wrong usage that the table cannot express: prints one line that points to --help, and exits with 2.
 _Noreturn void usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+bool ends_with(const char *text, const char *end);
 
 // Models by name (hub.c).
 

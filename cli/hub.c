@@ -20,10 +20,6 @@ static const char *const settings_files[] = {"generation_config.json", "tokenize
 static const char *const tokenizer_files[] = {"tokenizer_config.json", "special_tokens_map.json",
                                               "chat_template.jinja", NULL};
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 // Plain names with slashes between them.
 static bool is_plain_path(const char *text) {
     size_t length = strcspn(text, "/");

@@ -41,11 +41,6 @@ static int64_t element_count(const td_tensor_entry *entry) {
     return count;
 }
 
-static bool ends_with(const char *text, const char *ending) {
-    size_t length = strlen(text), tail = strlen(ending);
-    return length >= tail && strcmp(text + length - tail, ending) == 0;
-}
-
 static bool is_tied(json_object *config) {
     json_object *tied = json_object_object_get(config, "tie_word_embeddings");
     const char *family = json_object_get_string(json_object_object_get(config, "model_type"));

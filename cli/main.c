@@ -12,6 +12,7 @@ static const struct {
     {"generate", generate_command, "Continue a prompt with a model"},
     {"eval", eval_command, "Measure how well a model predicts a text"},
     {"tokenize", tokenize_command, "Turn a text into token ids, or ids into text"},
+    {"convert", convert_command, "Convert a model between a folder and a GGUF file, or quantise it"},
     {"inspect", inspect_command, "List the tensors and metadata of a model or a tensor file"},
 };
 

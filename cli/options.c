@@ -241,3 +241,7 @@ arguments parse_arguments(const usage *u, int argc, const char **argv) {
     return (arguments){
         operands, general.json, {.threads = (int)general.threads, .device = devices[general.device]}};
 }
+
+bool ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}

@@ -61,10 +61,11 @@ typedef struct td_model_load_options {
     bool trainable;
 } td_model_load_options;
 
-// Reads a Hugging Face folder. The model is yours to destroy, and does not need the files afterwards.
+// Reads a Hugging Face folder or a GGUF file, whose quantised matrices stay so unless they are to be trained.
+// The model is yours to destroy, and does not need the files afterwards.
 // A family or setting that Treadle lacks fails with TD_ERROR_UNSUPPORTED, by name. A tokenizer that it lacks
 // fails only when it is asked for, and is saved again as it was.
-td_model *td_model_load(td_context *c, const char *folder, td_model_load_options options);
+td_model *td_model_load(td_context *c, const char *path, td_model_load_options options);
 
 // What td_model_load makes of a folder's config.json, before it has seen the weights. It fails likewise.
 td_model_config td_model_config_load(td_context *c, const char *folder);

@@ -4,6 +4,7 @@
 
 #include "treadle/common.h"
 #include "treadle/context.h"
+#include "treadle/convert.h"
 #include "treadle/create.h"
 #include "treadle/dataset.h"
 #include "treadle/dlpack.h"

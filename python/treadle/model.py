@@ -71,7 +71,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: Path, *, trainable: bool = False) -> Model:
-        """Reads a Hugging Face folder. Unless `trainable`, it is read-only, and threads may share it."""
+        """Reads a folder or a GGUF file. Unless `trainable`, it is read-only, and threads may share it."""
         model = cls.__new__(cls)
         loaded = lib.td_model_load(as_path(folder), [{"trainable": trainable}])
         model._handle = owned(loaded, lib.td_model_destroy)

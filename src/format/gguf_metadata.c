@@ -3,6 +3,7 @@
 #include "format/gguf_metadata.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -87,6 +88,14 @@ int64_t gguf_integer(gguf_value v, int64_t least, int64_t most) {
                      least, most);
 }
 
+static double shortest_decimal(float x) {
+    for (int places = 0; places <= 22; places++) { // powers of ten are exact up to there
+        double decimal = round(x * pow(10, places)) / pow(10, places);
+        if ((float)decimal == x) return decimal;
+    }
+    return x;
+}
+
 double gguf_number(gguf_value v) {
     if (is_integer(v.type) && v.bytes) return (double)gguf_integer(v, INT64_MIN, INT64_MAX);
     if (!expect(&v, v.type == GGUF_F32 || v.type == GGUF_F64, "a number")) return 0;
@@ -95,7 +104,7 @@ double gguf_number(gguf_value v) {
         float narrow;
         double wide;
     } x = {word_at(v.bytes, gguf_type_size(v.type))};
-    return v.type == GGUF_F32 ? x.narrow : x.wide;
+    return v.type == GGUF_F32 ? shortest_decimal(x.narrow) : x.wide;
 }
 
 bool gguf_boolean(gguf_value v) {
@@ -180,7 +189,7 @@ char *gguf_format(gguf_value v) {
     if (v.type == GGUF_BOOL) return allocate_text(v.f, "%s", gguf_boolean(v) ? "true" : "false");
     if (v.type == GGUF_U64) return allocate_text(v.f, "%" PRIu64, word_at(v.bytes, sizeof(uint64_t)));
     if (is_integer(v.type)) return allocate_text(v.f, "%" PRId64, gguf_integer(v, INT64_MIN, INT64_MAX));
-    if (v.type != GGUF_TEXT) return allocate_text(v.f, "%.*g", v.type == GGUF_F32 ? 7 : 16, gguf_number(v));
+    if (v.type != GGUF_TEXT) return allocate_text(v.f, "%s", number_text_of(gguf_number(v)).text);
     size_t size;
     const char *bytes = gguf_text_bytes(v, &size);
     return allocate_text(v.f, "%.*s", (int)utf8_valid_length(bytes, size), bytes);

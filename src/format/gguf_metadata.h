@@ -55,7 +55,7 @@ static inline bool gguf_present(gguf_value v) {
 
 // A value that must be there. Otherwise these fail, and return 0, false or "".
 int64_t gguf_integer(gguf_value v, int64_t least, int64_t most); // of any width
-double gguf_number(gguf_value v);
+double gguf_number(gguf_value v);                                // an f32 as its shortest decimal
 bool gguf_boolean(gguf_value v);
 const char *gguf_text(gguf_value v); // not for an array's item, which has no zero byte after it
 

@@ -51,6 +51,16 @@ bool tensor_file_add_metadata(failure *f, td_tensor_file *file, const char *key,
     return false;
 }
 
+bool tensor_file_is_gguf(const td_tensor_file *file) {
+    return strcmp(file->format, "gguf") == 0;
+}
+
+encoding stored_encoding(const td_tensor_entry *entry) {
+    if (!entry->readable || !dtype_is_float(entry->dtype) || entry->dtype == TD_F64) return ENCODING_PLAIN;
+    encoding blocks = values_of_entry(entry).blocks;
+    return blocks ? blocks : encoding_of_floats(entry->dtype);
+}
+
 int64_t stored_bits(td_shape shape, int64_t element_bits) {
     int64_t bits = element_bits;
     bool empty = false;

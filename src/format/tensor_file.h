@@ -35,6 +35,11 @@ bool tensor_file_add(failure *f, td_tensor_file *file, stored_tensor tensor);
 // Adds a copy of both texts.
 bool tensor_file_add_metadata(failure *f, td_tensor_file *file, const char *key, const char *value);
 
+bool tensor_file_is_gguf(const td_tensor_file *file);
+
+// How the file holds a tensor of f32, f16, bf16 or quantised values; ENCODING_PLAIN for any other.
+encoding stored_encoding(const td_tensor_entry *entry);
+
 // The bits that a tensor of this shape takes, or -1 if no tensor could be so large.
 int64_t stored_bits(td_shape shape, int64_t element_bits);
 

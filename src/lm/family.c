@@ -152,18 +152,24 @@ const hub_family hub_families[FAMILY_COUNT] = {
 };
 
 // A name is ["blocks." NUMBER "."] LAYER "." PARAMETER.
-hub_name hub_name_of(td_family family, const char *name, bool prefixed) {
-    const hub_family *hub = &hub_families[family];
-    if (strcmp(name, "output.weight") == 0) return (hub_name){HUB_OUTPUT_NAME};
+void rename_parameter(char *text, size_t size, const char *name, const char *prefix, const char *blocks,
+                      const renaming *layers) {
     const char *number = name_is_in_block(name) ? strchr(name, '.') + 1 : name;
     const char *layer = number == name ? name : strchr(number, '.') + 1, *parameter = strrchr(name, '.');
     size_t length = (size_t)(parameter - layer);
-
-    hub_name result = {""};
-    for (const renaming *r = hub->layers; r->ours; r++)
+    text[0] = '\0';
+    for (const renaming *r = layers; r->ours && !text[0]; r++)
         if (strlen(r->ours) == length && memcmp(r->ours, layer, length) == 0)
-            snprintf(result.text, sizeof result.text, "%s%s%.*s%s%s", prefixed ? hub->prefix : "",
-                     number == name ? "" : hub->blocks, (int)(layer - number), number, r->theirs, parameter);
+            snprintf(text, size, "%s%s%.*s%s%s", prefix, number == name ? "" : blocks, (int)(layer - number),
+                     number, r->theirs, parameter);
+}
+
+hub_name hub_name_of(td_family family, const char *name, bool prefixed) {
+    const hub_family *hub = &hub_families[family];
+    hub_name result = {HUB_OUTPUT_NAME};
+    if (strcmp(name, "output.weight") != 0)
+        rename_parameter(result.text, sizeof result.text, name, prefixed ? hub->prefix : "", hub->blocks,
+                         hub->layers);
     return result;
 }
 

@@ -55,6 +55,11 @@ typedef struct hub_name {
     char text[96];
 } hub_name;
 
+// Puts in `text` the name that the decoder calls `name`, with its layer renamed by `layers`, `prefix` in
+// front, and `blocks` before any block's number. It is empty if the layer is not listed.
+void rename_parameter(char *text, size_t size, const char *name, const char *prefix, const char *blocks,
+                      const renaming *layers);
+
 // The name in a file of the parameter that the decoder calls `name`.
 hub_name hub_name_of(td_family family, const char *name, bool prefixed);
 

@@ -9,6 +9,7 @@
 #define GENERATION_FILE "generation_config.json"
 #define TOKENIZER_FILE "tokenizer.json"
 #define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
+#define TEMPLATE_FILE "chat_template.jinja"
 
 // The files that go with a model's weights and that training does not change. NULL ends the list.
 extern const char *const companion_names[];

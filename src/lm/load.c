@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "format/tensor_file.h"
 #include "lm/folder.h"
+#include "lm/gguf.h"
 #include "text/tokenizer.h"
 #include "treadle/gradient.h"
 #include "treadle/plan.h"
@@ -11,8 +12,9 @@
 #include "treadle/view.h"
 
 const char *const companion_names[] = {
-    GENERATION_FILE, TOKENIZER_FILE, TOKENIZER_CONFIG_FILE, "special_tokens_map.json", "added_tokens.json",
-    "vocab.json",    "merges.txt",   "tokenizer.model",     "chat_template.jinja",     NULL,
+    GENERATION_FILE,     TOKENIZER_FILE, TOKENIZER_CONFIG_FILE, "special_tokens_map.json",
+    "added_tokens.json", "vocab.json",   "merges.txt",          "tokenizer.model",
+    TEMPLATE_FILE,       NULL,
 };
 
 const companion *companion_named(const td_model *model, const char *name) {
@@ -56,17 +58,7 @@ static void read_settings(td_context *c, td_model *model, const char *folder) {
     td_free(config_path);
 }
 
-// What is wrong with the tokenizer is kept until someone needs it.
-static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
-    char *path = path_join(&c->failure, folder, TOKENIZER_FILE);
-    if (!path) return;
-    char *config_path = path_join(&c->failure, folder, TOKENIZER_CONFIG_FILE);
-    json root = parse_companion(&c->failure, model, path),
-         config = parse_companion(&c->failure, model, config_path);
-    if (!json_present(root))
-        td_fail(c, TD_ERROR_FILE, "%s: it has no " TOKENIZER_FILE ", which text needs; save one there",
-                folder);
-    td_tokenizer *tokenizer = context_ok(c) ? tokenizer_from_json(c, root, config) : NULL;
+void model_take_tokenizer(td_context *c, td_model *model, const char *path, td_tokenizer *tokenizer) {
     if (td_tokenizer_size(tokenizer) > model->config.vocabulary)
         td_fail(c, TD_ERROR_FORMAT, "%s: it has %d tokens, but the model's vocabulary is %lld", path,
                 td_tokenizer_size(tokenizer), (long long)model->config.vocabulary);
@@ -80,16 +72,32 @@ static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
         c->failure = (failure){0};
     }
     td_tokenizer_destroy(tokenizer);
+}
+
+static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
+    char *path = path_join(&c->failure, folder, TOKENIZER_FILE);
+    if (!path) return;
+    char *config_path = path_join(&c->failure, folder, TOKENIZER_CONFIG_FILE);
+    json root = parse_companion(&c->failure, model, path),
+         config = parse_companion(&c->failure, model, config_path);
+    if (!json_present(root))
+        td_fail(c, TD_ERROR_FILE, "%s: it has no " TOKENIZER_FILE ", which text needs; save one there",
+                folder);
+    model_take_tokenizer(c, model, path, context_ok(c) ? tokenizer_from_json(c, root, config) : NULL);
     json_release(config);
     json_release(root);
     td_free(config_path);
     td_free(path);
 }
 
+bool model_has_tokenizer_files(const td_model *model) {
+    return companion_named(model, TOKENIZER_FILE) || companion_named(model, "vocab.json") ||
+           companion_named(model, "tokenizer.model");
+}
+
 void model_give_tokenizer(td_context *c, td_model *model, const char *folder, const td_tokenizer *tokenizer) {
     if (model->tokenizer && tokenizers_agree(model->tokenizer, tokenizer)) return;
-    if (model->tokenizer || companion_named(model, TOKENIZER_FILE) || companion_named(model, "vocab.json") ||
-        companion_named(model, "tokenizer.model"))
+    if (model->tokenizer || model_has_tokenizer_files(model))
         refuse(c, "%s: it has a tokenizer of its own, so it cannot take another", folder);
     else if (td_tokenizer_size(tokenizer) > model->config.vocabulary)
         refuse(c, "%s: its vocabulary is %lld, but the tokenizer has %d tokens", folder,
@@ -102,13 +110,15 @@ typedef struct weights {
     const char *folder;
     td_tensor_file *file;
     const td_model_config *config;
-    bool trainable, prefixed;
+    weights_use use;
     td_map *taken; // by their names in the file
 } weights;
 
 // The name under which the file holds a parameter. Either end of a tied pair will do.
 static hub_name stored_name(const weights *w, const char *name) {
-    hub_name stored = hub_name_of(w->config->block.family, name, w->prefixed);
+    td_family family = w->config->block.family;
+    bool prefixed = !td_tensor_file_find(w->file, hub_name_of(family, "norm.weight", false).text);
+    hub_name stored = hub_name_of(family, name, prefixed);
     bool only_output = strcmp(name, "tokens.weight") == 0 && !w->config->untied &&
                        !td_tensor_file_find(w->file, stored.text) &&
                        td_tensor_file_find(w->file, HUB_OUTPUT_NAME);
@@ -150,18 +160,24 @@ static td_tensor *read_encoded(td_context *c, const weights *w, const td_tensor_
     return td_scope_return(c, scope, td_encode(c, transposed ? td_transpose(c, x, 0, 1) : x));
 }
 
-static td_tensor *supply_from_file(td_context *c, const char *name, td_shape shape, td_initial initial,
-                                   void *user) {
-    (void)initial;
-    const weights *w = user;
+static td_tensor *read_parameter(td_context *c, const weights *w, const char *name, td_shape shape) {
     bool transposed = hub_transposes(w->config->block.family, name, shape.rank);
     const td_tensor_entry *entry = find_entry(c, w, stored_name(w, name).text,
                                               transposed ? TD_SHAPE(shape.sizes[1], shape.sizes[0]) : shape);
     if (!entry) return NULL;
-    td_tensor *x = !w->trainable && is_encoded_for_inference(name, shape)
-                       ? read_encoded(c, w, entry, transposed)
-                       : read_f32(c, w, entry, shape, transposed);
-    return td_map_add(c, w->taken, entry->name, w->trainable ? td_track(c, x) : x);
+    if (w->use == WEIGHTS_IN_FILES) return placeholder(c, shape);
+    if (w->use == WEIGHTS_ENCODED && is_encoded_for_inference(name, shape))
+        return read_encoded(c, w, entry, transposed);
+    return read_f32(c, w, entry, shape, transposed);
+}
+
+static td_tensor *supply_from_file(td_context *c, const char *name, td_shape shape, td_initial initial,
+                                   void *user) {
+    (void)initial;
+    const weights *w = user;
+    td_tensor *x = read_parameter(c, w, name, shape);
+    return td_map_add(c, w->taken, stored_name(w, name).text,
+                      w->use == WEIGHTS_TRAINABLE ? td_track(c, x) : x);
 }
 
 // Of two entries with one shape.
@@ -203,12 +219,11 @@ static void check_all_taken(td_context *c, const weights *w) {
     }
 }
 
-static void read_weights(td_context *c, td_model *model, const char *folder, bool trainable) {
-    weights w = {folder, td_tensor_file_open(c, folder), &model->config, trainable};
+static void read_weights(td_context *c, td_model *model, const char *folder, weights_use use) {
+    model->source = td_tensor_file_open(c, folder);
+    weights w = {folder, model->source, &model->config, use};
     w.taken = td_map_create(c);
     if (context_ok(c)) {
-        td_family family = model->config.block.family;
-        w.prefixed = !td_tensor_file_find(w.file, hub_name_of(family, "norm.weight", false).text);
         model->config.untied = model->config.untied || tie_is_broken(c, &w);
         model->network =
             decoder_create(c, &model->config, (td_network_options){.supply = supply_from_file, .user = &w});
@@ -216,23 +231,45 @@ static void read_weights(td_context *c, td_model *model, const char *folder, boo
     }
     if (model->network) model->network->options = (td_network_options){0};
     td_map_destroy(c, w.taken);
-    td_tensor_file_close(w.file);
 }
 
-td_model *td_model_load(td_context *c, const char *folder, td_model_load_options options) {
-    if (!context_ok(c)) return NULL;
-    if (!folder) return refuse(c, "model_load: folder is NULL");
-    if (td_is_capturing(c)) td_fail(c, TD_ERROR_STATE, "model_load: it cannot be captured");
-    if (path_kind_of(folder) != PATH_FOLDER)
-        td_fail(c, TD_ERROR_FILE, "%s: %s; a model is a folder that holds " CONFIG_FILE " and " WEIGHTS_FILE,
-                folder, path_kind_of(folder) == PATH_MISSING ? "no such folder" : "not a folder");
+td_tensor *model_values(td_context *c, const td_model *model, size_t index) {
+    td_tensor *x = td_map_tensor(td_model_parameters(model), index);
+    if (!model->source) return td_is_encoded(x) ? td_decode(c, x) : td_detach(c, x);
+    const char *name = td_map_name(td_model_parameters(model), index);
+    if (tensor_file_is_gguf(model->source)) return gguf_read_parameter(c, model, name, td_shape_of(x));
+    weights w = {model->source->path, model->source, &model->config, WEIGHTS_TRAINABLE};
+    return read_parameter(c, &w, name, td_shape_of(x));
+}
+
+td_model *model_open(td_context *c, const char *path, weights_use use) {
+    if (path_kind_of(path) == PATH_MISSING)
+        td_fail(c, TD_ERROR_FILE,
+                "%s: no such folder or file; a model is a GGUF file, or a folder that holds " CONFIG_FILE
+                " and " WEIGHTS_FILE,
+                path);
     td_model *model = model_begin(c);
     if (!model) return NULL;
-    read_companions(&c->failure, model, folder);
-    read_settings(c, model, folder);
-    read_tokenizer(c, model, folder);
-    read_weights(c, model, folder, options.trainable);
+    if (path_kind_of(path) == PATH_FOLDER) {
+        read_companions(&c->failure, model, path);
+        read_settings(c, model, path);
+        read_tokenizer(c, model, path);
+        read_weights(c, model, path, use);
+    } else {
+        gguf_load(c, model, path, use);
+    }
+    if (use != WEIGHTS_IN_FILES) {
+        td_tensor_file_close(model->source);
+        model->source = NULL;
+    }
     return model_if_whole(c, model);
+}
+
+td_model *td_model_load(td_context *c, const char *path, td_model_load_options options) {
+    if (!context_ok(c)) return NULL;
+    if (!path) return refuse(c, "model_load: path is NULL");
+    if (td_is_capturing(c)) td_fail(c, TD_ERROR_STATE, "model_load: it cannot be captured");
+    return model_open(c, path, options.trainable ? WEIGHTS_TRAINABLE : WEIGHTS_ENCODED);
 }
 
 td_model_config td_model_config_load(td_context *c, const char *folder) {

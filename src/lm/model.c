@@ -134,6 +134,7 @@ td_model *td_model_create(td_context *c, td_model_config config, td_model_option
 void td_model_destroy(td_context *c, td_model *model) {
     if (!model) return;
     td_network_destroy(c, model->network);
+    td_tensor_file_close(model->source);
     td_tokenizer_destroy(model->tokenizer);
     for (size_t i = 0; i < model->companions.count; i++)
         td_free(model->companions.items[i].bytes);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "nn/layer.h"
+#include "treadle/convert.h"
+#include "treadle/format.h"
 #include "treadle/generate.h"
 
 // The state of a model's network.
@@ -20,6 +22,7 @@ typedef struct companion {
 struct td_model {
     td_model_config config;
     td_layer *network;
+    td_tensor_file *source; // the weights' files: open while it loads, and after that for WEIGHTS_IN_FILES
 
     td_tokenizer *tokenizer;
     failure no_tokenizer; // the reason, if there is none
@@ -44,6 +47,31 @@ td_layer *decoder_create(td_context *c, const td_model_config *config, td_networ
 
 // Returns the model, or destroys it after a failure.
 td_model *model_if_whole(td_context *c, td_model *model);
+
+// What a loaded model's parameters are. Those that stay in the files are placeholders, and can only be saved.
+typedef enum weights_use { WEIGHTS_ENCODED, WEIGHTS_TRAINABLE, WEIGHTS_IN_FILES } weights_use;
+
+// td_model_load, for any of them.
+td_model *model_open(td_context *c, const char *path, weights_use use);
+
+// Parameter number `index` as plain, untracked f32, wherever it is kept.
+td_tensor *model_values(td_context *c, const td_model *model, size_t index);
+
+// td_model_save in a float type.
+void model_save_as(td_context *c, const td_model *model, const char *folder, td_convert_options options);
+
+// Whether the values of `x`, the tensor `name` of `path`, lie in the range of that encoding.
+bool check_storable(td_context *c, const char *path, const char *name, td_tensor *x, encoding e);
+
+// Takes over the tokenizer that was just read from `path`. If that failed, the error moves from the context
+// to the model, until someone needs the tokenizer.
+void model_take_tokenizer(td_context *c, td_model *model, const char *path, td_tokenizer *tokenizer);
+
+// Whether its folder held a tokenizer, of any kind.
+bool model_has_tokenizer_files(const td_model *model);
+
+// Ignores an id that it has already, and -1.
+void model_add_end_id(failure *f, td_model *model, int32_t id);
 
 // Gives a tokenizer to a model that was loaded from `folder`, unless that holds another one.
 void model_give_tokenizer(td_context *c, td_model *model, const char *folder, const td_tokenizer *tokenizer);

@@ -4,13 +4,14 @@
 #include "format/safetensors.h"
 #include "lm/folder.h"
 #include "text/tokenizer.h"
-#include "treadle/gradient.h"
-#include "treadle/product.h"
 #include "treadle/view.h"
 
 typedef struct saving {
     failure *f;
     const char *folder;
+    const td_model *model;
+    td_convert_options options;
+    td_dtype dtype;
     staging files;
 } saving;
 
@@ -55,9 +56,14 @@ static td_tensor *as_stored(td_context *c, const td_model *model, size_t index, 
     return hub_transposes(model->config.block.family, name, td_rank(x)) ? td_transpose(c, x, 0, 1) : x;
 }
 
-static td_tensor *stored_values(td_context *c, size_t index, const void *model) {
-    td_tensor *x = td_map_tensor(td_model_parameters(model), index);
-    return as_stored(c, model, index, td_is_encoded(x) ? td_decode(c, x) : td_detach(c, x));
+static td_tensor *stored_values(td_context *c, size_t index, const void *user) {
+    const saving *s = user;
+    const td_map *parameters = td_model_parameters(s->model);
+    if (s->options.progress)
+        s->options.progress((double)index / (double)td_map_count(parameters), s->options.user);
+    td_tensor *x = model_values(c, s->model, index);
+    check_storable(c, s->folder, td_map_name(parameters, index), x, encoding_of_floats(s->dtype));
+    return as_stored(c, s->model, index, x);
 }
 
 static void add_weights(td_context *c, saving *s, const td_model *model) {
@@ -67,11 +73,23 @@ static void add_weights(td_context *c, saving *s, const td_model *model) {
     for (size_t i = 0; i < td_map_count(parameters); i++)
         td_map_add(c, stored, hub_name_of(model->config.block.family, td_map_name(parameters, i), true).text,
                    as_stored(c, model, i, placeholder(c, td_shape_of(td_map_tensor(parameters, i)))));
-    td_safetensors_options options = {.metadata = &(td_metadata){"format", "pt"}, .metadata_count = 1};
+    td_safetensors_options options = {.metadata = &(td_metadata){"format", "pt"},
+                                      .metadata_count = 1,
+                                      .convert_floats = true,
+                                      .float_dtype = s->dtype};
     output *out = begin_file(s, WEIGHTS_FILE);
-    if (out) safetensors_write_made(c, out, stored, options, stored_values, model);
+    if (out) safetensors_write_made(c, out, stored, options, stored_values, s);
     td_scope_end(c, scope);
     td_map_destroy(c, stored);
+}
+
+static void add_config(saving *s) {
+    static const char *const dtype_names[] = {
+        [TD_F32] = "float32", [TD_F16] = "float16", [TD_BF16] = "bfloat16"};
+    json root = settings_to_json(s->f, s->model);
+    json_put_text(root, "dtype", dtype_names[s->dtype]);
+    json_put_text(root, "torch_dtype", dtype_names[s->dtype]);
+    add_document(s, CONFIG_FILE, root);
 }
 
 static bool folder_holds(saving *s, const char *name) {
@@ -115,10 +133,9 @@ static names earlier_shards(saving *s) {
     return shards;
 }
 
-void td_model_save(td_context *c, const td_model *model, const char *folder, td_model_save_options options) {
-    if (!check_model(c, "model_save", model)) return;
-    if (!folder) refuse(c, "model_save: folder is NULL");
-    saving s = {&c->failure, folder};
+void model_save_as(td_context *c, const td_model *model, const char *folder, td_convert_options options) {
+    saving s = {&c->failure, folder, model, options};
+    s.dtype = options.type == TD_WEIGHTS_F16 ? TD_F16 : options.type == TD_WEIGHTS_BF16 ? TD_BF16 : TD_F32;
     if (!options.overwrite) {
         refuse_if_present(&s, CONFIG_FILE);
         refuse_if_present(&s, WEIGHTS_FILE);
@@ -133,7 +150,7 @@ void td_model_save(td_context *c, const td_model *model, const char *folder, td_
     names shards = earlier_shards(&s);
     add_companions(&s, model);
     add_weights(c, &s, model);
-    add_document(&s, CONFIG_FILE, settings_to_json(s.f, model));
+    add_config(&s);
     staging_end(s.f, &s.files);
 
     // What is left of an earlier model would be read as part of this one.
@@ -143,4 +160,10 @@ void td_model_save(td_context *c, const td_model *model, const char *folder, td_
     names_free(&shards);
     for (const char *const *name = companion_names; held_a_model && *name; name++)
         if (!companion_named(model, *name) && !is_made_anew(model, *name)) remove_if_present(&s, *name);
+}
+
+void td_model_save(td_context *c, const td_model *model, const char *folder, td_model_save_options options) {
+    if (!check_model(c, "model_save", model)) return;
+    if (!folder) refuse(c, "model_save: folder is NULL");
+    if (folder) model_save_as(c, model, folder, (td_convert_options){TD_WEIGHTS_F32, options.overwrite});
 }

@@ -122,7 +122,7 @@ static int32_t read_id(json j, const td_model *model) {
     return id >= 0 && id < model->config.vocabulary ? (int32_t)id : -1;
 }
 
-static void add_end_id(failure *f, td_model *model, int32_t id) {
+void model_add_end_id(failure *f, td_model *model, int32_t id) {
     for (size_t i = 0; i < model->end_ids.count; i++)
         if (model->end_ids.items[i] == id) return;
     if (id >= 0) (void)LIST_PUSH(f, model->end_ids, id);
@@ -132,7 +132,7 @@ static void read_end_ids(json root, td_model *model) {
     json ends = json_field(root, "eos_token_id");
     bool is_list = json_is(ends, json_type_array);
     for (size_t i = 0; i < (is_list ? json_count(ends) : 1); i++)
-        add_end_id(root.f, model, read_id(is_list ? json_item(ends, i) : ends, model));
+        model_add_end_id(root.f, model, read_id(is_list ? json_item(ends, i) : ends, model));
 }
 
 static double read_within(json j, double most) {
@@ -200,8 +200,6 @@ json settings_to_json(failure *f, const td_model *model) {
         json_put_integer(root, "num_nextn_predict_layers", 0);
     }
     put_special_ids(root, model);
-    json_put_text(root, "dtype", "float32");
-    json_put_text(root, "torch_dtype", "float32");
     return root;
 }
 

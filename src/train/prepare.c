@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/system.h"
+#include "format/tensor_file.h"
 #include "lm/model.h"
 #include "text/corpus.h"
 #include "train/policy.h"
@@ -77,7 +78,7 @@ static double values_in_folder(td_context *c, const char *folder) {
     double values = 0;
     for (size_t i = 0; file && i < td_tensor_file_count(file); i++) {
         const td_tensor_entry *entry = td_tensor_file_entry(file, i);
-        if (entry->readable) values += (double)entry->bytes / (double)td_dtype_size(entry->dtype);
+        if (entry->readable) values += (double)stored_bits(entry->shape, 1);
     }
     td_tensor_file_close(file);
     return values;

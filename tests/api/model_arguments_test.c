@@ -243,6 +243,8 @@ static void models(void **state) {
     SWEEP(made.model = td_model_load(need(c), need("folder"), (td_model_load_options){0}));
     SWEEP(made.model = td_model_load(c, "folder", (td_model_load_options){.trainable = true}));
     SWEEP(td_model_save(need(c), need(model), need("saved"), (td_model_save_options){.overwrite = true}));
+    SWEEP(td_convert(need(c), need("folder"), need("model.gguf"),
+                     (td_convert_options){need(TD_WEIGHTS_F16), true}));
     SWEEP(td_model_destroy(any(c), NULL));
     SWEEP(td_model_config_of(any(model)));
     SWEEP(td_model_tokenizer(need(c), need(model)));
