@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from arrays import DTYPES, EPSILON, FLOATS, Constant, examples, numpy_type
+from arrays import DTYPES, EPSILON, FLOATS, Array, Constant, examples, numpy_type
 from calls import CALLS, Call, along, element_operands, elements, function_of, listed, visible_keys
 
 import treadle as td
@@ -217,14 +217,17 @@ def has_gradient(name):
     )
 
 
-@pytest.mark.parametrize("name", filter(has_gradient, td.element_functions()))
+@pytest.mark.parametrize("name", list(filter(has_gradient, td.element_functions())))
 @examples(30, for_gradients=True)
 def test_element_gradients(name, draw):
     def reference(*operands):
         tensors = [x if torch.is_tensor(x) else torch.tensor(x, dtype=float) for x in operands]
         return element(name)(*torch.broadcast_tensors(*tensors))
 
-    check_gradients(draw, Call(None, element_operands(draw, name)), getattr(td, name), reference)
+    operands = element_operands(draw, name)
+    if name == "power" and isinstance(operands[1], Array):  # so that no term of a sum overflows in f16
+        operands[1].values = operands[1].values.clip(-2, 2)
+    check_gradients(draw, Call(None, operands), getattr(td, name), reference)
 
 
 @pytest.mark.parametrize(
