@@ -24,7 +24,8 @@ td_tensor *td_from_values(td_context *c, td_dtype dtype, td_shape shape, const d
 td_tensor *td_from_function(td_context *c, td_dtype dtype, td_shape shape,
                             double (*element)(const int64_t *index, void *user), void *user);
 
-// start, start + step, ... up to but without `stop`.
+// start, start + step, ... up to but without `stop`. With a whole start and step they are integers, which
+// wrap around in a narrow dtype.
 td_tensor *td_arange(td_context *c, td_dtype dtype, double start, double stop, double step);
 
 // `count` evenly spaced values, the first `start` and the last `stop`.

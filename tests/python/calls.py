@@ -229,7 +229,8 @@ def _(draw, name):
     if name in ("take", "gather"):
         return Call(x.dtype, [x, indices, axis])
     source = draw.array(draw.broadcasting_to(touched), x.dtype if draw.flag() else draw.dtype())
-    return Call(x.dtype, [x, axis, indices, source], converts=True)
+    rounded_once = "add" in name and x.dtype in (td.f16, td.bf16)
+    return Call(x.dtype, [x, axis, indices, source], converts=not rounded_once)
 
 
 # Products, and the ops of transformers

@@ -23,7 +23,8 @@ def test_filled_tensors(draw):
 def test_sequences(draw):
     start, stop, dtype = draw.integer(-40, 40) / 4, draw.integer(-400, 400) / 4, draw.dtype()
     step = draw.choice([1, 0.25, 3, -1, -0.5])
-    assert_equal(x := td.arange(start, stop, step, dtype), np.arange(start, stop, step), dtype)
+    expected = np.arange(start, stop, step).astype(int if start % 1 == step % 1 == 0 else float)
+    assert_equal(x := td.arange(start, stop, step, dtype), expected, dtype)
     assert_writes(partial(td.arange, start, stop, step), draw.out(x.shape, dtype), x)
 
     count, dtype = draw.size(), draw.dtype(FLOATS)
