@@ -8,6 +8,7 @@
 
 enum { PLAIN, INDEXED, INDICES }; // the operands of the walk
 enum { BATCH = 512 };             // indices widened at a time
+enum { PANEL = 128 };
 
 typedef enum transfer { GET, PUT, ADD } transfer;
 
@@ -141,6 +142,7 @@ typedef struct assignment {
     walk_axis row;
     share tasks;
     int64_t owner, owners;
+    int64_t across; // if not 0, the strips in a row, and the tasks go down each column of them in turn
 } assignment;
 
 INLINE void transfer_strips(transfer t, td_dtype dtype, const selection *s, const assignment *a) {
@@ -148,7 +150,8 @@ INLINE void transfer_strips(transfer t, td_dtype dtype, const selection *s, cons
     int64_t indexed_step = a->strips.inner.strides[INDEXED] * size,
             plain_step = a->strips.inner.strides[PLAIN] * size;
     for (int64_t task = a->tasks.first; task < a->tasks.end; task++) {
-        strip batch = strip_at(&a->strips, task);
+        int64_t down = a->across ? a->strips.count / a->across : 0;
+        strip batch = strip_at(&a->strips, down ? task % down * a->across + task / down : task);
         const int64_t *at = widen(s->indices, s->first_index + batch.offsets[INDICES],
                                   a->strips.inner.strides[INDICES], batch.length, buffer);
         char *indexed = s->indexed + batch.offsets[INDEXED] * size,
@@ -190,14 +193,19 @@ static void lengthen_innermost(walk *w) {
         w->axes[w->rank - 1] = outer, w->axes[w->rank - 2] = inner;
 }
 
-// Takes the innermost axis as the rows if one index serves all of it, and cuts the rest into strips.
-static void assign_all(assignment *a, const walk *whole) {
+// Takes the innermost axis as the rows if one index serves all of it, and cuts the rest into strips. Where
+// each column has indices of its own, they are taken a panel at a time, so that what those reach stays in the
+// cache.
+static void assign_all(assignment *a, const selection *s) {
     walk *rest = &a->strips.outer;
-    *rest = *whole;
+    *rest = s->walk;
     lengthen_innermost(rest);
     bool has_rows = rest->rank > 0 && rest->axes[rest->rank - 1].strides[INDICES] == 0;
     a->row = has_rows ? walk_pop(rest) : (walk_axis){1};
-    strips_cut(&a->strips, smaller(BATCH, 16 * BATCH / a->row.size));
+    bool by_panels = !has_rows && rest->rank > 1 && rest->axes[rest->rank - 1].strides[INDEXED] != 0 &&
+                     rest->axes[rest->rank - 1].size > PANEL;
+    strips_cut(&a->strips, by_panels ? PANEL : smaller(BATCH, 16 * BATCH / a->row.size));
+    a->across = by_panels ? divide_up(a->strips.inner.size, a->strips.width) : 0;
     a->tasks = (share){0, a->strips.count};
     a->owner = 0, a->owners = 1;
 }
@@ -207,7 +215,7 @@ static void run_gather(worker *w, const launch *l) {
     select_from(&s, l, l->inputs, l->outputs);
     if (!indices_are_valid(w, &s)) return;
     assignment a;
-    assign_all(&a, &s.walk);
+    assign_all(&a, &s);
     a.tasks = team_share(w->team, a.strips.count, 1);
     transfer_by_size(GET, &s, &a);
 }
@@ -216,7 +224,7 @@ static void run_gather(worker *w, const launch *l) {
 // the index when rows are long, and otherwise along an axis that leads to different elements, if there is
 // one.
 static bool assign_writes(assignment *a, selection *s, const team *t) {
-    assign_all(a, &s->walk);
+    assign_all(a, s);
     if (t->count == 1) return true;
     if (a->row.size >= 32) {
         a->owner = t->index, a->owners = t->count;
@@ -233,7 +241,7 @@ static bool assign_writes(assignment *a, selection *s, const team *t) {
     s->plain += mine.first * axis->strides[PLAIN] * dtype_size(s->dtype);
     s->indexed += mine.first * axis->strides[INDEXED] * dtype_size(s->dtype);
     s->first_index = mine.first * axis->strides[INDICES];
-    assign_all(a, &s->walk);
+    assign_all(a, s);
     return true;
 }
 
