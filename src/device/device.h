@@ -57,6 +57,11 @@ struct device {
     // becomes the failure.
     void (*run)(device *d, failure *f, const launch *launches, size_t count);
 
+    // A shortcut for small ops, or NULL. It applies a row of the element table, which computes in `dtype`, to
+    // `count` adjacent elements of each input, at once and on the calling thread.
+    void (*apply_flat)(device *d, int function, td_dtype dtype, void *out, void *const *inputs,
+                       int64_t count);
+
     // td_profile_report.
     char *(*report)(device *d, failure *f);
 };

@@ -23,6 +23,8 @@ static const op element_ops[FUNCTION_COUNT] = {
 #include "expr/rows.h"
 };
 
+enum { MOST_FLAT = 2048 }; // elements: too few to share among threads
+
 // One call, checked and typed.
 typedef struct element_call {
     program program;
@@ -75,7 +77,47 @@ static bool prepare_call(td_context *c, element_call *call, function_id id, td_t
            refuse_operands(c, f, operands, dtype_problems[f->rule]);
 }
 
+// Whether x is an untracked, contiguous tensor of this dtype and shape, whose values are in its buffer.
+static inline bool is_flat(const td_tensor *x, td_dtype dtype, const layout *shape) {
+    if (!x || x->layout.dtype != dtype || x->layout.rank != shape->rank || x->origin || x->weak) return false;
+    int64_t count = 1;
+    for (int axis = shape->rank - 1; axis >= 0; count *= shape->sizes[axis--])
+        if (x->layout.sizes[axis] != shape->sizes[axis] || x->layout.strides[axis] != count) return false;
+    const storage *s = x->storage;
+    return count > 0 && count <= MOST_FLAT && s->encoding == ENCODING_PLAIN && !s->capture_id && !s->source;
+}
+
+static void *first_element(const td_tensor *x) {
+    return (char *)x->storage->buffer + x->layout.offset * dtype_size(x->layout.dtype);
+}
+
+// A small op's time goes on typing, broadcasting and planning, which flat operands need none of.
+// Returns NULL if that does not hold of this call, or on failure.
+static td_tensor *apply_flat(td_context *c, function_id id, td_tensor *out, td_tensor *const *operands) {
+    const element_function *f = &element_functions[id];
+    if (!context_ok(c) || c->capture || !c->device->apply_flat || !operands[0]) return NULL;
+    const layout *l = &operands[0]->layout;
+    void *inputs[FUNCTION_ARGUMENTS];
+    for (int i = 0; i < f->arity; i++) {
+        if (!is_flat(operands[i], l->dtype, l)) return NULL;
+        inputs[i] = first_element(operands[i]);
+    }
+    if (f->rule == RULE_CHOICE || !function_computes_in(f, l->dtype)) return NULL;
+    td_dtype result = f->rule == RULE_TEST ? TD_BOOL : l->dtype;
+    if (out == FRESH)
+        out = tensor_new(c, result, l->rank, l->sizes);
+    else if (!is_flat(out, result, l) || out->storage->read_only ||
+             !op_writes_directly(&element_ops[id], operands, f->arity, out))
+        return NULL;
+    if (!context_may_run(c)) return NULL;
+    out->storage->version++;
+    c->device->apply_flat(c->device, id, l->dtype, first_element(out), inputs, layout_count(l));
+    return out;
+}
+
 td_tensor *element_apply(td_context *c, function_id id, td_tensor *out, td_tensor *const *operands) {
+    td_tensor *done = apply_flat(c, id, out, operands);
+    if (done) return done;
     element_call call;
     if (!prepare_call(c, &call, id, operands)) return NULL;
     return op_apply(c, &element_ops[id], &call.program, operands, element_functions[id].arity, out,

@@ -101,7 +101,8 @@ td_tensor *td_squeeze(td_context *c, td_tensor *x, td_axes axes) {
     unsigned mask;
     if (!check_tensor(c, "squeeze", "x", x) || !check_axes(c, "squeeze", &axes, x->layout.rank, &mask))
         return NULL;
-    layout l = {x->layout.dtype, 0, x->layout.offset};
+    layout l = x->layout;
+    l.rank = 0;
     for (int axis = 0; axis < x->layout.rank; axis++) {
         bool named = mask >> axis & 1, single = x->layout.sizes[axis] == 1;
         if (named && !single)

@@ -135,6 +135,14 @@ static void run(device *d, failure *f, const launch *launches, size_t count) {
     }
 }
 
+static void apply_flat(device *d, int function, td_dtype dtype, void *out, void *const *inputs,
+                       int64_t count) {
+    uint64_t callers_mode = float_mode_get(), mode = callers_mode;
+    float_mode_change(&mode, FLOAT_MODE_IEEE);
+    ((cpu *)d)->kernels[KERNEL_MAP]->apply_flat(function, dtype, out, inputs, count);
+    float_mode_change(&mode, callers_mode);
+}
+
 static char *report(device *d, failure *f) {
     host *h = (host *)d;
     return h->profile ? profile_report(f, h->profile, &h->cpu, h->pool) : NULL;
@@ -172,6 +180,7 @@ device *device_open(failure *f, const char *name, int threads, const char *isa) 
     h->pool = pool_create(f, h->cpu.device.threads);
     const char *profiled = getenv("TREADLE_PROFILE");
     if (profiled && *profiled && strcmp(profiled, "0") != 0) h->profile = profile_create(f);
+    if (!h->profile) h->cpu.device.apply_flat = apply_flat;
     if (!isa) isa = getenv("TREADLE_ISA");
     if (!failed(f) && isa_choose(f, &h->cpu, isa && *isa ? isa : NULL)) return &h->cpu.device;
     destroy(&h->cpu.device);

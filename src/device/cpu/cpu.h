@@ -37,6 +37,8 @@ typedef struct cpu_kernel {
     bool flushes_denormals;                  // whether it runs with denormal floats taken as zero
     // For the profile, where the arithmetic depends on the inputs' values. May be NULL.
     double (*count_flops)(const cpu *machine, const launch *l);
+    // The map kernel's alone: the device's `apply_flat`.
+    void (*apply_flat)(int function, td_dtype dtype, void *out, void *const *inputs, int64_t count);
 } cpu_kernel;
 
 enum { PRECISIONS = TD_PRECISION_BF16 + 1 };

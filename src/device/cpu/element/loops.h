@@ -20,12 +20,15 @@ extern const element_loop ISA(loops_on_floats)[2][FUNCTION_COUNT];
 extern const element_loop ISA(loops_on_integers)[DTYPE_COUNT - TD_I8][FUNCTION_COUNT];
 extern const element_loop ISA(cast_loops)[DTYPE_COUNT][DTYPE_COUNT];
 
+static inline const element_loop *function_loop(int function, td_dtype dtype) {
+    return dtype_is_float(dtype) ? &ISA(loops_on_floats)[dtype][function]
+                                 : &ISA(loops_on_integers)[dtype - TD_I8][function];
+}
+
 // The loop of a cast or a function, whose last argument always has the dtype that it computes in.
 static inline const element_loop *loop_of(const program *p, const instruction *i) {
     td_dtype from = p->code[i->arguments[i->argument_count - 1]].dtype;
-    if (i->kind == INSTRUCTION_CAST) return &ISA(cast_loops)[from][i->dtype];
-    return dtype_is_float(from) ? &ISA(loops_on_floats)[from][i->function]
-                                : &ISA(loops_on_integers)[from - TD_I8][i->function];
+    return i->kind == INSTRUCTION_CAST ? &ISA(cast_loops)[from][i->dtype] : function_loop(i->function, from);
 }
 
 // A loop's place in one operand, with the bytes to its next vector, and from a row's end to the next row.

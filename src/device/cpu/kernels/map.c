@@ -178,4 +178,28 @@ static kernel_needs needs(const cpu *machine, const launch *l) {
                           launch_bytes(l)};
 }
 
-const cpu_kernel ISA(map_kernel) = {needs, run};
+// What is left after the whole vectors goes through padded copies.
+static void apply_flat(int function, td_dtype dtype, void *out, void *const *inputs, int64_t count) {
+    const element_loop *loop = function_loop(function, dtype);
+    const element_function *f = &element_functions[function];
+    int64_t whole = count & -loop->lanes, size = dtype_size(dtype),
+            out_size = f->rule == RULE_TEST ? 1 : size;
+    matrix y = {out, 0, 1}, x[FUNCTION_ARGUMENTS];
+    const matrix *in[] = {&x[0], &x[1], &x[2]};
+    for (int k = 0; k < f->arity; k++)
+        x[k] = (matrix){inputs[k], 0, 1};
+    loop->run(&y, in, 1, whole);
+    if (whole == count) return;
+
+    vec padded[FUNCTION_ARGUMENTS];
+    for (int k = 0; k < f->arity; k++) {
+        padded[k] = vec_splat(1);
+        x[k].data = memcpy(&padded[k], (char *)inputs[k] + whole * size, (size_t)((count - whole) * size));
+    }
+    vec result;
+    y.data = &result;
+    loop->run(&y, in, 1, loop->lanes);
+    memcpy((char *)out + whole * out_size, &result, (size_t)((count - whole) * out_size));
+}
+
+const cpu_kernel ISA(map_kernel) = {needs, run, .apply_flat = apply_flat};
