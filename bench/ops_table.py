@@ -60,6 +60,7 @@ PYTHON_CALLS = {
     "flip": "td.flip(x, 0)",
     "unsqueeze": "td.unsqueeze(x, 0)",
     "sliding_windows": "td.sliding_windows(x, 1, 2)",
+    "linear_cross_entropy": "td.linear_cross_entropy(x, y, z)[0]",
     "attention": "td.attention(x, y, z, causal=True)",
 }
 

@@ -50,6 +50,37 @@ static void any_shape_and_layout_agrees_with_a_plain_loop(void **state) {
     }
 }
 
+static void thin_products_agree_with_a_plain_loop_and_fuse(void **state) {
+    td_context *c = *state;
+    static const int64_t shapes[][3] = {{1, 4500, 1}, {1, 77, 2100}, {2100, 77, 1},
+                                        {70, 1, 45},  {3, 5, 7},     {8, 8, 8}};
+    for (int round = 0; round < 6 * 4; round++) {
+        td_scope scope = td_scope_begin(c);
+        int64_t m = shapes[round / 4][0], k = shapes[round / 4][1], n = shapes[round / 4][2];
+        td_tensor *a = noisy_matrix(c, m, k, round % 2), *b = noisy_matrix(c, k, n, round / 2 % 2);
+        td_tensor *expected = plain_product(c, a, b), *y = td_matmul(c, a, b);
+        assert_close(c, y, expected, 5e-5);
+        assert_close(c, td_matmul(c, td_cast(c, a, TD_F64), b), expected, 1e-12);
+
+        td_tensor *addend = noisy(c, TD_SHAPE(m, n)), *fused = noisy_matrix(c, m, n, round % 3);
+        td_capture_begin(c);
+        td_add_into(c, fused, td_matmul(c, a, b), addend);
+        td_plan *plan = td_capture_end(c, (td_plan_options){0});
+        td_replay(c, plan);
+        td_plan_destroy(c, plan);
+        assert_close(c, fused, td_add(c, y, addend), 0);
+        td_scope_end(c, scope);
+    }
+}
+
+static void a_weights_product_does_not_depend_on_the_row_count(void **state) {
+    td_context *c = *state;
+    td_tensor *a = noisy(c, TD_SHAPE(40, 300)), *b = noisy(c, TD_SHAPE(300, 50));
+    td_matmul_options weight = {.b_is_weight = true};
+    assert_close(c, td_matmul_with(c, td_narrow(c, a, 0, 7, 1), b, weight),
+                 td_narrow(c, td_matmul_with(c, a, b, weight), 0, 7, 1), 0);
+}
+
 static void integers_are_exact_and_narrow_floats_round_once(void **state) {
     td_context *c = *state;
     td_tensor *a = td_round(c, td_multiply(c, noisy(c, TD_SHAPE(19, 33)), td_scalar(c, 9)));
@@ -171,6 +202,8 @@ static void wrong_shapes_are_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(any_shape_and_layout_agrees_with_a_plain_loop),
+        CONTEXT_TEST(thin_products_agree_with_a_plain_loop_and_fuse),
+        CONTEXT_TEST(a_weights_product_does_not_depend_on_the_row_count),
         CONTEXT_TEST(integers_are_exact_and_narrow_floats_round_once),
         CONTEXT_TEST(batches_broadcast_and_vectors_lose_their_axis),
         CONTEXT_TEST(a_symmetric_product_equals_the_whole_one),

@@ -106,6 +106,9 @@ static void long_reductions_are_joined_from_parts(void **state) {
         check_reduction(c, k, x, (td_reduce_options){TD_AXES(0)});
         check_reduction(c, k, td_reshape(c, x, TD_SHAPE(-1, 2)), (td_reduce_options){TD_AXES(0)});
         check_reduction(c, k, td_expand(c, td_narrow(c, x, 0, 5, 1), TD_SHAPE(3000, 24)), EVERY_AXIS);
+        for (int axis = 0; axis < 2; axis++)
+            check_reduction(c, k, td_expand(c, td_narrow(c, x, 0, 5, 1), TD_SHAPE(30, 24)),
+                            (td_reduce_options){TD_AXES(axis)});
         td_scope_end(c, scope);
     }
 }

@@ -36,7 +36,7 @@ static void check_sorting(td_context *c, td_tensor *x, int axis, td_order order)
     }
     assert_close(c, td_sort(c, x, axis, order), sorted, 0);
     assert_close(c, td_argsort(c, x, axis, order), positions, 0);
-    int64_t k = noise_below(length + 1);
+    int64_t k = noise_below(noise_below(2) ? length + 1 : length / 16 + 1); // few are selected, not sorted
     td_ranked top = td_top_k(c, x, k, axis, order);
     assert_close(c, top.values, td_narrow(c, sorted, axis, 0, k), 0);
     assert_close(c, top.indices, td_narrow(c, positions, axis, 0, k), 0);

@@ -72,23 +72,41 @@ INLINE void FOLD(search_lines)(bool largest, results into, matrix x, int64_t row
     }
 }
 
-// Up to BAND rows of a vector's worth of columns. Seeing them twice changes nothing.
-INLINE void FOLD(search_block)(reduction r, ELEMENT *bests, int64_t *positions, const ELEMENT *x,
-                               int64_t stride, int64_t rows, int64_t first) {
+// Both of these take up to BAND rows of a vector's worth of columns. Seeing them twice changes nothing.
+
+// NaNs are noted apart, which keeps the chain from row to row short. A set mask is itself a NaN.
+INLINE void FOLD(improve_bests)(bool largest, ELEMENT *bests, const ELEMENT *x, int64_t stride,
+                                int64_t rows) {
+    vec best = vec_load(bests);
+    ivec nans = {0};
+    for (int64_t row = 0; row < rows; row++) {
+        FOLD(vector) next = (FOLD(vector))vec_load(x + row * stride), old = (FOLD(vector))best;
+#if FLOAT_BITS
+        nans |= (ivec)(next != next);
+#endif
+        if (FLOAT_BITS == 32)
+            best = largest ? vec_max((vec)next, best) : vec_min((vec)next, best);
+        else
+            best = vec_select((ivec)(largest ? next > old : next < old), (vec)next, best);
+    }
+    vec_store(bests, (vec)((ivec)best | nans));
+}
+
+INLINE void FOLD(improve_positions)(bool largest, ELEMENT *bests, int64_t *positions, const ELEMENT *x,
+                                    int64_t stride, int64_t rows, int64_t first) {
     FOLD(vector) best = (FOLD(vector))vec_load(bests);
     FOLD(mask) number = (FOLD(mask))(ivec){0}, winner = number; // rows count from 1
     for (int64_t row = 0; row < rows; row++) {
         FOLD(vector) next = (FOLD(vector))vec_load(x + row * stride);
-        FOLD(mask) wins = BEATS(seeks_largest(r), next, best);
+        FOLD(mask) wins = BEATS(largest, next, best);
         best = (FOLD(vector))vec_select((ivec)wins, (vec)next, (vec)best);
         number += 1;
         winner = (wins & number) | (~wins & winner);
     }
     vec_store(bests, (vec)best);
-    if (!gives_position(r)) return;
     __typeof__(winner[0]) winners[ELEMENTS];
     memcpy(winners, &winner, sizeof winners);
-    _Pragma("GCC unroll 0") for (int i = 0; i < ELEMENTS; i++) {
+    _Pragma("GCC unroll 1") for (int i = 0; i < ELEMENTS; i++) {
         int64_t found = winners[i], old = positions[i];
         positions[i] = found ? first + found - 1 : old;
     }
@@ -99,11 +117,14 @@ INLINE void FOLD(search_rows)(reduction r, results into, matrix x, int64_t rows,
     ELEMENT *bests = into.values;
     for (int64_t row = 0; columns >= ELEMENTS && row < rows; row += BAND) {
         for (int64_t next = 0; next < columns; next += ELEMENTS) {
-            int64_t column = smaller(next, columns - ELEMENTS);
-            FOLD(search_block)
-            (r, bests + column, gives_position(r) ? into.positions + column : NULL,
-             (const ELEMENT *)x.data + row * x.row_stride + column, x.row_stride, smaller(BAND, rows - row),
-             first + row);
+            int64_t column = smaller(next, columns - ELEMENTS), band = smaller(BAND, rows - row);
+            const ELEMENT *block = (const ELEMENT *)x.data + row * x.row_stride + column;
+            if (gives_position(r))
+                FOLD(improve_positions)
+                (seeks_largest(r), bests + column, into.positions + column, block, x.row_stride, band,
+                 first + row);
+            else
+                FOLD(improve_bests)(seeks_largest(r), bests + column, block, x.row_stride, band);
         }
     }
     for (int64_t row = 0; columns < ELEMENTS && row < rows; row++) {
