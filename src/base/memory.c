@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20 };
-
 // Large blocks ask for huge pages, which spare the kernels most page faults and TLB misses.
 static void *system_allocate(void *user, size_t bytes) {
     (void)user;

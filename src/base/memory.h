@@ -4,7 +4,7 @@
 
 #include "base/failure.h"
 
-enum { CACHE_LINE = 64 }; // and the alignment of every allocation
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 }; // and the alignment of every allocation
 
 // Whether freed memory may be kept for reuse. The address sanitizer can see a use after release only if not.
 #ifdef __SANITIZE_ADDRESS__

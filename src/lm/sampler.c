@@ -51,6 +51,22 @@ static size_t take_likeliest(candidate *all, size_t count, size_t most, double m
     return count - left;
 }
 
+// Drops most of the candidates that are not among the `most` likeliest, and returns how many are left. One
+// that is below the best of every one of `most` parts cannot be.
+static size_t thin_out(candidate *all, size_t count, size_t most) {
+    float bar = INFINITY;
+    for (size_t part = 0, length = count / most; part < most; part++) {
+        float best = -INFINITY;
+        for (size_t i = part * length; i < (part + 1) * length; i++)
+            if (all[i].value > best) best = all[i].value;
+        if (best < bar) bar = best;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (all[i].value >= bar) all[kept++] = all[i];
+    return kept;
+}
+
 static double total_of(const candidate *all, size_t count) {
     double total = 0;
     for (size_t i = 0; i < count; i++)
@@ -61,6 +77,7 @@ static double total_of(const candidate *all, size_t count) {
 static int32_t draw(sampler *s, candidate *all, size_t count, candidate best) {
     const td_sampling *o = &s->settings;
     if (o->top_k > 0 && (size_t)o->top_k < count) {
+        count = thin_out(all, count, (size_t)o->top_k);
         size_t kept = take_likeliest(all, count, (size_t)o->top_k, INFINITY);
         all += count - kept, count = kept;
     }

@@ -27,6 +27,7 @@ void td_context_destroy(td_context *c) {
     if (c->capture) c->abandon_capture(c);
     td_scope_end(c, (td_scope){0});
     td_free(c->owned.items);
+    if (c->slab) storage_release(c, c->slab);
     free_spares(&c->spare_tensors);
     free_spares(&c->spare_storages);
     if (c->arena) c->device->release(c->device, c->arena, c->arena_bytes);

@@ -28,6 +28,9 @@ struct td_context {
     void (*abandon_capture)(td_context *c);
     void *arena; // the working memory of this context's plans
     size_t arena_bytes, plan_count;
+
+    struct storage *slab; // that small encoded tensors are being cut from; retained
+    size_t slab_used;
 };
 
 // Whether calls should do their work.

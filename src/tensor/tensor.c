@@ -3,6 +3,8 @@
 
 #include "base/numbers.h"
 
+enum { SLAB_BYTES = 16 * HUGE_PAGE, FEWEST_SLAB_BYTES = 32 << 10 };
+
 enum { MAX_SPARES = REUSE_MEMORY ? 256 : 0 };
 
 static void *take_spare(td_context *c, spares *s, size_t bytes) {
@@ -137,13 +139,39 @@ td_tensor *tensor_new_outside(td_context *c, td_dtype dtype, int rank, const int
     return with_buffer(c, tensor_unfilled(c, dtype, rank, sizes));
 }
 
+static void release_slab(void *slab) {
+    storage_release_alone(slab);
+}
+
+// Weights are read from memory for every token, which is much faster from huge pages. Those too small for
+// pages of their own are cut from a slab, which lives as long as any of them.
+static td_tensor *with_part_of_slab(td_context *c, td_tensor *x) {
+    storage *s = x->storage;
+    if (!c->slab || c->slab_used + s->bytes > SLAB_BYTES) {
+        td_scope scope = td_scope_begin(c);
+        td_tensor *fresh = tensor_new_outside(c, TD_U8, 1, &(int64_t){SLAB_BYTES});
+        if (c->slab) storage_release(c, c->slab);
+        c->slab = fresh ? storage_retain(fresh->storage) : NULL;
+        c->slab_used = 0;
+        td_scope_end(c, scope);
+        if (!fresh) return NULL;
+    }
+    s->buffer = (char *)c->slab->buffer + c->slab_used;
+    s->wrapped = true;
+    s->release = release_slab;
+    s->owner = storage_retain(c->slab);
+    c->slab_used += (size_t)round_up((int64_t)s->bytes, CACHE_LINE);
+    return x;
+}
+
 td_tensor *tensor_new_encoded(td_context *c, encoding e, int64_t rows, int64_t columns) {
     td_tensor *x = tensor_unfilled(c, TD_F32, 2, (int64_t[]){rows, columns});
     if (!x) return NULL;
     x->storage->bytes = c->device->encoded_bytes(c->device, e, rows, columns);
     x->storage->encoding = e;
     x->storage->read_only = true;
-    return with_buffer_unless_captured(c, x);
+    bool shares = !c->capture_id && x->storage->bytes >= FEWEST_SLAB_BYTES && x->storage->bytes < HUGE_PAGE;
+    return shares ? with_part_of_slab(c, x) : with_buffer_unless_captured(c, x);
 }
 
 td_tensor *tensor_over(td_context *c, storage *s, const layout *l) {

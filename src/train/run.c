@@ -113,8 +113,10 @@ static double validate(td_context *c, td_run *run) {
         state->best_step = state->last.number;
         state->best_loss = loss;
     }
+    bool repeats_data =
+        state->last.number * run->settings.batch > td_dataset_windows(run->data, run->settings.context);
     state->overfitted_checks =
-        policy_is_overfitted(loss, state->best_loss) ? state->overfitted_checks + 1 : 0;
+        repeats_data && policy_is_overfitted(loss, state->best_loss) ? state->overfitted_checks + 1 : 0;
     return loss;
 }
 

@@ -59,19 +59,35 @@ static void pack_queries(const attention *a, const workspace *s, int64_t kv_head
     }
 }
 
-// Packs `columns` of the key block at `start`, a page at a time if there is a row of the page table.
+// The row of the keys and values that holds key `at`.
+static int64_t row_of(const int32_t *pages, int64_t at) {
+    return pages ? (int64_t)pages[at / PAGE_TOKENS] * PAGE_TOKENS + at % PAGE_TOKENS : at;
+}
+
+static void ask_for_keys(const attention *a, matrix k, matrix v, int64_t row) {
+    lookahead ahead;
+    lookahead_clear(&ahead);
+    ahead.rate = (int)(lookahead_add(&ahead, matrix_at(v, row, 0), WIDEST_TILE, a->value_width) +
+                       lookahead_add(&ahead, matrix_at(k, row, 0), WIDEST_TILE, a->width));
+    lookahead_step(&ahead);
+}
+
+// Packs `columns` of the key block at `start`. A cache comes from memory, so it goes in short pieces, with
+// the next page asked for meanwhile.
 static bool pack_keys(worker *w, const attention *a, const workspace *s, int64_t kv_head,
                       const int32_t *pages, int64_t start, share columns) {
     matrix k = head_matrix(&a->launch->inputs[K], kv_head), v = head_matrix(&a->launch->inputs[V], kv_head);
     for (int64_t at = columns.first, count; at < columns.end; at += count) {
-        int64_t row = start + at;
-        count = pages ? smaller(columns.end - at, PAGE_TOKENS - at % PAGE_TOKENS) : columns.end - at;
-        if (pages) row = (int64_t)pages[row / PAGE_TOKENS] * PAGE_TOKENS + row % PAGE_TOKENS;
+        int64_t row = row_of(pages, start + at), later = start + at + PAGE_TOKENS;
+        count = smaller(columns.end - at, pages ? WIDEST_TILE : KEY_BLOCK);
         if (row < 0 || row + count > a->launch->inputs[K].layout->sizes[0]) {
             cpu_fault(w, "attention: the page table names row %lld, which is outside the cache",
                       (long long)row);
             return false;
         }
+        if (pages && later < a->keys &&
+            (uint64_t)row_of(pages, later) < (uint64_t)a->launch->inputs[K].layout->sizes[0])
+            ask_for_keys(a, k, v, row_of(pages, later));
         a->over_width->pack[RIGHT](panels_at(a->over_width, RIGHT, s->keys, at, 0), matrix_at(k, row, 0),
                                    count, a->width);
         a->over_tokens->pack[RIGHT](panels_at(a->over_tokens, RIGHT, s->values, 0, at),

@@ -17,7 +17,7 @@ enum {
     MOST_HELD = 2048,
     FEWEST_OWN_ROWS = 64,
     FEWEST_SUMS = 8192,  // of a strip of encoded weights, to be worth an epilogue
-    STREAM_BYTES = 2048, // how far ahead of the tiles encoded weights are asked for
+    STREAM_BYTES = 8192, // how far ahead of the tiles encoded weights are asked for
     SLAB_LINES = 512,    // about the most lines, of either side, whose sums a task keeps between slabs
     MOST_STRIP = 96,     // lines
     SLAB_BYTES = 8192,   // the most of one packed line
@@ -163,8 +163,7 @@ static void look_ahead(progress *p, const share block[2], share slab, bool finis
     int64_t rows = block[LEFT].end - block[LEFT].first, columns = block[RIGHT].end - block[RIGHT].first,
             lines = 0;
     lookahead *ahead = &p->ahead;
-    ahead->count = 0;
-    ahead->next = ahead->end = 0;
+    lookahead_clear(ahead);
     if (next_lines.first < next_lines.end && next_slab.first < next_slab.end && !n->right_encoding)
         lines +=
             lookahead_add(ahead, matrix_at(p->at.factors[n->streamed], next_lines.first, next_slab.first),

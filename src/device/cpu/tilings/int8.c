@@ -27,6 +27,8 @@ static void round_slices(rounded *const to[LANES], const float *const from[LANES
                          const encoding_form *form) {
     vec lanes[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) {
+        __builtin_prefetch(from[i] + 2 * LANES * SLICE);
+        __builtin_prefetch(from[i] + 2 * LANES * SLICE + SLICE / 2);
         ivec largest = (ivec)vec_abs(vec_load(from[i]));
         UNROLLED for (int at = LANES; at < SLICE; at += LANES) largest =
             larger_lanes(largest, (ivec)vec_abs(vec_load(from[i] + at)));
@@ -80,52 +82,65 @@ static void pack_left(panels to, matrix from, int64_t lines, int64_t depth, cons
     }
 }
 
-// dot(sum, codes, words, count, bits) adds the products of `count` vectors of unsigned bytes, which are below
-// 2^bits, and as many words of signed bytes. As assembly, because compilers reorder integer sums.
+// `dot` adds the products of dot_length vectors of codes and as many words of signed bytes. As assembly,
+// because compilers reorder integer sums.
 #if defined(USE_VNNI)
-INLINE ivec dot(ivec sum, const uvec *codes, const int32_t *words, int count, int bits) {
-    (void)bits;
-    UNROLLED for (int i = 0; i < count; i++) {
-        ivec spread = words[i] + (ivec){0};
+enum { ROWS_AT_ONCE = 4 }; // to hide its latency
+
+INLINE int dot_length(encoding_form f) {
+    (void)f;
+    return 1;
+}
+
+INLINE ivec dot(ivec sum, const uvec *codes, const int32_t *words, encoding_form f) {
+    (void)f;
 #if VECTOR_BYTES == 64
-        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes[i]), "v"(spread));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(*codes), "v"(*words + (ivec){0}));
 #else
-        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes[i]), "x"(spread));
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(*codes), "x"(*words + (ivec){0}));
 #endif
-    }
     return sum;
 }
 #elif defined(__AVX2__)
+enum { ROWS_AT_ONCE = 1 };
+
 // Pairs of products are summed in 16 bits for as long as they fit, so 8-bit codes go as two halves.
-INLINE ivec dot(ivec sum, const uvec *codes, const int32_t *words, int count, int bits) {
-    const int parts = bits == 8 ? 2 : 1, run = bits == 5 || bits == 6 ? 1 << (7 - bits) : count;
-    UNROLLED for (int first = 0; first < count; first += run) {
-        ivec pairs[2], more;
-        UNROLLED for (int i = first; i < first + run; i++) UNROLLED for (int part = 0; part < parts; part++) {
-            uvec piece = parts == 1 ? codes[i] : codes[i] >> 4 * part & plane_mask(4);
-            __asm__("vpmaddubsw %2, %1, %0" : "=v"(more) : "v"(piece), "v"(words[i] + (ivec){0}));
-            if (i == first)
-                pairs[part] = more;
-            else
-                __asm__("vpaddw %1, %0, %0" : "+v"(pairs[part]) : "v"(more));
-        }
-        UNROLLED for (int part = 0; part < parts; part++) {
-            __asm__("vpmaddwd %2, %1, %0"
-                    : "=v"(more)
-                    : "v"(pairs[part]), "v"((0x10001 << 4 * part) + (ivec){0}));
-            sum += more;
-        }
+INLINE int dot_length(encoding_form f) {
+    return f.bits == 5 || f.bits == 6 ? 1 << (7 - f.bits) : f.group / 4;
+}
+
+INLINE ivec dot(ivec sum, const uvec *codes, const int32_t *words, encoding_form f) {
+    const int parts = f.bits == 8 ? 2 : 1;
+    ivec pairs[2], more;
+    UNROLLED for (int i = 0; i < dot_length(f); i++) UNROLLED for (int part = 0; part < parts; part++) {
+        uvec piece = parts == 1 ? codes[i] : codes[i] >> 4 * part & plane_mask(4);
+        __asm__("vpmaddubsw %2, %1, %0" : "=v"(more) : "v"(piece), "v"(words[i] + (ivec){0}));
+        if (i > 0) __asm__("vpaddw %1, %0, %0" : "+v"(more) : "v"(pairs[part]));
+        pairs[part] = more;
+    }
+    UNROLLED for (int part = 0; part < parts; part++) {
+        __asm__("vpmaddwd %2, %1, %0"
+                : "=v"(more)
+                : "v"(pairs[part]), "v"((0x10001 << 4 * part) + (ivec){0}));
+        sum += more;
     }
     return sum;
 }
 #else
+enum { ROWS_AT_ONCE = 1 };
+
 typedef int16_t short_vec __attribute__((vector_size(VECTOR_BYTES)));
 
-INLINE ivec dot(ivec sum, const uvec *codes, const int32_t *words, int count, int bits) {
-    (void)bits;
-    UNROLLED for (int i = 0; i < count; i++) UNROLLED for (int odd = 0; odd < 2; odd++) {
-        short_vec spread = (short_vec)(((uint32_t)words[i] + (uvec){0}) << 8 * !odd) >> 8;
-        uvec products = (uvec)((short_vec)(codes[i] >> 8 * odd & 0x00ff00ff) * spread);
+INLINE int dot_length(encoding_form f) {
+    (void)f;
+    return 1;
+}
+
+INLINE ivec dot(ivec sum, const uvec *codes, const int32_t *words, encoding_form f) {
+    (void)f;
+    UNROLLED for (int odd = 0; odd < 2; odd++) {
+        short_vec spread = (short_vec)(((uint32_t)*words + (uvec){0}) << 8 * !odd) >> 8;
+        uvec products = (uvec)((short_vec)(*codes >> 8 * odd & 0x00ff00ff) * spread);
         sum += ((ivec)(products << 16) >> 16) + ((ivec)products >> 16);
     }
     return sum;
@@ -138,18 +153,23 @@ typedef struct unpacked {
     vec scales[2], minima[2];
 } unpacked;
 
-INLINE vec add_slice(vec sum, const unpacked *w, const rounded *x, encoding e) {
+#define EACH_SUM                                                                                             \
+    UNROLLED for (int row = 0; row < rows; row++) UNROLLED for (int v = 0; v < PANEL_VECTORS; v++)
+
+INLINE void add_slice(vec sums[][PANEL_VECTORS], const unpacked *w, const rounded *x, int rows, encoding e) {
     const encoding_form f = encoding_forms[e];
-    vec scaled = {0};
     UNROLLED for (int group = 0; group < SLICE / f.group; group++) {
-        const int first = group * f.group / 4;
-        ivec start = (f.has_minimum ? 0 : x->groups[group].start) + (ivec){0};
-        vec whole =
-            __builtin_convertvector(dot(start, w->codes + first, x->words + first, f.group / 4, f.bits), vec);
-        scaled = group == 0 ? whole * w->scales[0] : vec_fma(whole, w->scales[group], scaled);
-        if (f.has_minimum) sum = vec_fma(w->minima[group], vec_splat(x->groups[group].total), sum);
+        ivec whole[ROWS_AT_ONCE][PANEL_VECTORS];
+        EACH_SUM whole[row][v] = (f.has_minimum ? 0 : x[row].groups[group].start) + (ivec){0};
+        UNROLLED for (int word = group * f.group / 4; word < (group + 1) * f.group / 4; word += dot_length(f))
+            EACH_SUM whole[row][v] = dot(whole[row][v], w[v].codes + word, x[row].words + word, f);
+        EACH_SUM {
+            vec sum = vec_fma(__builtin_convertvector(whole[row][v], vec), w[v].scales[group] * x[row].scale,
+                              sums[row][v]);
+            sums[row][v] =
+                f.has_minimum ? vec_fma(w[v].minima[group], vec_splat(x[row].groups[group].total), sum) : sum;
+        }
     }
-    return vec_fma(scaled, vec_splat(x->scale), sum);
 }
 
 INLINE void tile(const block_product *p, lookahead *ahead, float *out, const rounded *left, char *right,
@@ -172,9 +192,11 @@ INLINE void tile(const block_product *p, lookahead *ahead, float *out, const rou
                 if (f.has_minimum) w[v].minima[group] = slice_minimum(s, e, group, v);
             }
         }
-        for (int64_t row = 0; row < rows; row++)
-            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[row][v] =
-                add_slice(sums[row][v], &w[v], &left[row], e);
+        int64_t row = 0;
+        for (; row + ROWS_AT_ONCE <= rows; row += ROWS_AT_ONCE)
+            add_slice(sums + row, w, left + row, ROWS_AT_ONCE, e);
+        for (; row < rows; row++)
+            add_slice(sums + row, w, left + row, 1, e);
     }
 
     for (int64_t row = 0; row < rows; row++)

@@ -20,6 +20,11 @@ typedef struct lookahead {
     area areas[LOOKAHEAD_AREAS]; // taken from the last
 } lookahead;
 
+static inline void lookahead_clear(lookahead *ahead) {
+    ahead->next = ahead->end = 0;
+    ahead->count = 0;
+}
+
 // Adds a block of `m`, if it has rows or columns of adjacent elements. Returns its count of cache lines.
 static inline int64_t lookahead_add(lookahead *ahead, matrix m, int64_t rows, int64_t columns) {
     int64_t size = dtype_size(m.dtype);
@@ -47,6 +52,7 @@ static inline __attribute__((always_inline)) void lookahead_step(lookahead *ahea
             ahead->count -= --a->rows == 0;
         }
         __builtin_prefetch((const void *)next, 0, 3); // NOLINT(performance-no-int-to-ptr)
+        __asm__ volatile("");                         // or GCC drops a loop that only prefetches
     }
     ahead->next = next;
 }
