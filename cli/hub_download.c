@@ -52,8 +52,8 @@ static void start_again(download *d) {
 
 // What has come cannot be trusted either.
 static bool fail_by_size(download *d, const char *how, int64_t bytes) {
-    td_fail(d->c, TD_ERROR_FORMAT, "%s: its size should be %" PRId64 " bytes, but the server sent %s%" PRId64,
-            d->label.text, d->size, how, bytes);
+    td_fail(d->c, TD_ERROR_FORMAT, "%s: its size should be %" PRId64 " bytes, but %s%" PRId64, d->label.text,
+            d->size, how, bytes);
     start_again(d);
     return false;
 }
@@ -69,12 +69,13 @@ static void show_progress(const download *d) {
 static bool take_bytes(const response *a, const char *bytes, size_t size, void *user) {
     download *d = user;
     if (!d->body_begun) {
-        if (a->file_size >= 0 && a->file_size != d->size) return fail_by_size(d, "", a->file_size);
+        if (a->file_size >= 0 && a->file_size != d->size)
+            return fail_by_size(d, "the server offers ", a->file_size);
         if (a->first_byte != d->stored) start_again(d); // as when a server ignores the range
         if (a->first_byte != d->stored) return false;
         d->body_begun = true;
     }
-    if ((int64_t)size > d->size - d->stored) return fail_by_size(d, "more than ", d->size);
+    if ((int64_t)size > d->size - d->stored) return fail_by_size(d, "the server sent more than ", d->size);
     for (ssize_t written; size > 0 && !td_error(d->c); bytes += written, size -= (size_t)written) {
         written = write(d->descriptor, bytes, size);
         if (written < 0) break;
@@ -104,7 +105,7 @@ static void receive(download *d) {
         furthest = d->stored > furthest ? d->stored : furthest;
         bool partial = a.status == 206 && offset > 0; // a server may send less of a range than was asked
         if (!a.failure[0] && (a.status == 200 || a.status == 206) && !(partial && fruitless == 0))
-            fail_by_size(d, "", d->stored);
+            fail_by_size(d, "the server sent ", d->stored);
         else if (fruitless == MOST_FRUITLESS_TRIES ||
                  !(partial || a.failure[0] || a.status == 416 || is_busy(&a)))
             fail_as_answered(d, &a);
@@ -125,6 +126,8 @@ static void make_blob(download *d, const char *blob) {
     if (d->stored > d->size) start_again(d);
     receive(d);
     progress_end();
+    int64_t on_disk = size_of_file(d->partial.text); // where locks do nothing, another process may add to it
+    if (!td_error(d->c) && on_disk != d->size) fail_by_size(d, "the download has ", on_disk);
     if (!td_error(d->c) && (fsync(d->descriptor) != 0 || rename(d->partial.text, blob) != 0))
         fail_to_write(d->c, blob);
     if (td_error(d->c) && d->stored == 0) unlink(d->partial.text);

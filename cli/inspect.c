@@ -44,7 +44,8 @@ static int64_t element_count(const td_tensor_entry *entry) {
 static bool is_tied(json_object *config) {
     json_object *tied = json_object_object_get(config, "tie_word_embeddings");
     const char *family = json_object_get_string(json_object_object_get(config, "model_type"));
-    return tied ? json_object_get_boolean(tied) : family && strcmp(family, "gpt2") == 0;
+    return tied ? json_object_get_boolean(tied)
+                : family && (strcmp(family, "gpt2") == 0 || strcmp(family, "smollm3") == 0);
 }
 
 // Older files also hold attention masks, rotary frequencies and a second copy of a tied matrix.

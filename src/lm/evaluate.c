@@ -103,12 +103,23 @@ static td_evaluation figures(const evaluator *e) {
     };
 }
 
+// Equal sizes do not make two vocabularies one. An id that has no text in either model proves nothing.
+static void check_same_token(td_context *c, const evaluator *e, int32_t id) {
+    size_t length, other_length;
+    const char *bytes = td_token_bytes(e->model->tokenizer, id, &length);
+    const char *other = td_token_bytes(e->options.reference->tokenizer, id, &other_length);
+    if (length > 0 && other_length > 0 && (length != other_length || memcmp(bytes, other, length) != 0))
+        refuse(c, "evaluate: the id %d is another token in the reference; the two must share a tokenizer",
+               id);
+}
+
 // Predicts ids[1] to ids[count].
 static void score(td_context *c, evaluator *e, const int32_t *ids, int64_t count) {
     for (int64_t i = 0; i <= count; i++) {
         if (ids[i] < 0 || ids[i] >= e->model->config.vocabulary)
             refuse(c, "evaluate: the id %d is outside the vocabulary of %lld", ids[i],
                    (long long)e->model->config.vocabulary);
+        if (e->options.reference) check_same_token(c, e, ids[i]);
         size_t length;
         td_token_bytes(e->model->tokenizer, ids[i], &length);
         if (i > 0) e->bytes += (int64_t)length;

@@ -92,6 +92,15 @@ def test_eval_scores_the_ids_that_tokenizers_gives(treadle, model, text, tmp_pat
     assert f"{loss:.4f}" in treadle("eval", model, text).stdout
 
 
+def test_eval_refuses_a_reference_with_other_tokens(treadle, model, text, tmp_path):
+    reference = write_bigram(tmp_path / "reference", noise(1))
+    tokenizer = json.loads((reference / "tokenizer.json").read_text())
+    ids = tokenizer["model"]["vocab"]
+    ids["a"], ids["b"] = ids["b"], ids["a"]
+    (reference / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "the id 97 is another token" in treadle.error("eval", model, text, "--against", reference)
+
+
 def test_eval_takes_a_pipe_or_a_file_exactly_as_it_is(treadle, model, text):
     clean = treadle.summary("eval", model, text)
     assert treadle.summary("eval", model, "/dev/stdin", input=TEXT) == clean

@@ -32,6 +32,16 @@ CONFIGS = {
         v_head_dim=8,
         tie_word_embeddings=True,
     ),
+    "qwen3": lambda: transformers.Qwen3Config(
+        **SHAPE,
+        num_key_value_heads=2,
+        intermediate_size=56,
+        head_dim=12,
+        use_sliding_window=True,
+        sliding_window=5,
+        max_window_layers=1,
+        rope_parameters={"rope_type": "yarn", "factor": 3.0, "original_max_position_embeddings": 8},
+    ),
 }
 
 

@@ -14,6 +14,7 @@ enum { BATCH = 5, CONTEXT = 40, TOKENS = BATCH * CONTEXT };
 static td_model *small_model(td_context *c, td_family family) {
     td_model_config config = {
         .context = CONTEXT, .layers = 2, .block = {.family = family, .width = 16, .heads = 2}};
+    if (family >= TD_MISTRAL) config.block.window = 7;
     return td_model_create(c, config, (td_model_options){.seed = 1});
 }
 
@@ -74,8 +75,9 @@ static void the_loss_is_the_mean_over_the_targets_before_the_update(void **state
 static void any_split_of_the_batch_gives_the_same_update(void **state) {
     td_context *c = *state;
     examples e = uneven_examples();
-    for (td_family family = TD_LLAMA; family <= TD_DEEPSEEK; family++) {
-        td_precision precision = family == TD_GPT ? TD_PRECISION_MIXED : TD_PRECISION_F32;
+    for (td_family family = TD_LLAMA; td_family_name(family); family++) {
+        td_precision precision =
+            family == TD_GPT || family == TD_QWEN3 ? TD_PRECISION_MIXED : TD_PRECISION_F32;
         double tolerance = precision == TD_PRECISION_MIXED ? 1e-3 : 1e-5;
         td_trainer_options options = {.optimizer = {.kind = TD_SGD, .clip = 1}, .precision = precision};
         td_model *whole = small_model(c, family);
