@@ -113,7 +113,8 @@ int tokenize_command(int argc, const char **argv) {
     if (count_only && decode) usage_error("give only one of --count and --decode");
     const char *path = strcmp(given.operands.items[1], "-") == 0 ? "/dev/stdin" : given.operands.items[1];
     td_context *c = td_context_create(given.context);
-    td_tokenizer *tokenizer = td_tokenizer_load(c, given.operands.items[0]);
+    td_tokenizer *tokenizer =
+        td_tokenizer_load(c, find_model(c, given.operands.items[0], NEED_TOKENIZER).text);
     if (tokenizer && decode) {
         decode_file(c, tokenizer, path, given.json);
     } else if (tokenizer) {

@@ -98,6 +98,12 @@ static void train(const watcher *w, td_run *run, td_run_outlook *outlook) {
     td_generation_free(&text);
 }
 
+static void find_if_given(td_context *c, const char **name, model_need need, path_text *found) {
+    if (!*name) return;
+    *found = find_model(c, *name, need);
+    *name = found->text;
+}
+
 int train_command(int argc, const char **argv) {
     watcher w = {.started = seconds_now()};
     train_request request = parse_train_request(argc, argv);
@@ -113,11 +119,9 @@ int train_command(int argc, const char **argv) {
 
     // Until training starts there is nothing to save, and a pipe may keep the reader waiting.
     leave_at_stop_signals();
-    path_text from;
-    if (request.run.from) {
-        from = find_model(c, request.run.from, NEED_MODEL);
-        request.run.from = from.text;
-    }
+    path_text from, tokenizer;
+    find_if_given(c, &request.run.from, NEED_MODEL, &from);
+    find_if_given(c, &request.run.tokenizer, NEED_TOKENIZER, &tokenizer);
     td_run *run = td_run_prepare(c, request.run);
     if (!run) return finish(c);
     catch_stop_signals(c);

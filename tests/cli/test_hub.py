@@ -83,6 +83,13 @@ def test_a_name_is_downloaded_once_into_the_standard_cache(treadle, hub, cached,
     assert hub.requests == []
 
 
+def test_a_tokenizer_comes_without_its_model(treadle, hub, text, expected):
+    assert treadle.summary("tokenize", NAME, text)["ids"] == list(text.read_bytes())
+    treadle("train", text, "--tokenizer", NAME, "--out", "new", "--context", 16, "--dry-run")
+    assert [request.file for request in hub.downloads()] == ["tokenizer.json", "tokenizer_config.json"]
+    assert treadle.summary("eval", NAME, text) == expected
+
+
 def test_a_path_that_exists_beats_a_name(treadle, hub, folder, text, expected):
     shutil.copytree(folder, NAME)
     assert treadle.summary("eval", NAME, text) == expected
