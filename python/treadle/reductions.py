@@ -90,5 +90,5 @@ def top_k(
     if out is not None:
         checked(lib.td_top_k_into([(out[0]._handle, out[1]._handle)], *given))
         return Ranked(*out)
-    ranked = checked(lib.td_top_k(*given))
+    ranked = lib.td_top_k(*given)
     return Ranked(adopt(ranked.values), adopt(ranked.indices))
