@@ -1,14 +1,22 @@
 // The memory plan. Going through the steps in order, each value takes over an input that ends there, if its
-// kernel can run in place, or else the tightest gap among the values still alive.
+// kernel can run in place, or else the tightest gap among the values still alive. What is kept for the
+// backward pass first tries the buffer of a gradient that is written after its last use.
 #include <string.h>
 
 #include "base/numbers.h"
 #include "graph/graph.h"
 
+// An outside value that the plan replaces whole, and that is free until then.
+typedef struct lender {
+    const value *value;
+    size_t lent;
+} lender;
+
 typedef struct arena {
     graph *graph;
     LIST(int) alive; // values, by offset
     size_t bytes;
+    LIST(lender) lenders; // in the order that they are written
 } arena;
 
 static size_t padded_bytes(const value *v) {
@@ -60,8 +68,35 @@ static bool place_over_input(arena *a, int position, const place *out) {
     return false;
 }
 
+static void find_lenders(arena *a) {
+    const graph *g = a->graph;
+    for (int position = 0; position < (int)g->steps.count; position++) {
+        const step *s = g->steps.items[position];
+        if (!s->backward || !step_is_product(s)) continue;
+        const value *v = value_at(g, s->outputs);
+        if (v->outside && !v->outside->wrapped && v->first_use == position && place_is_whole(g, s->outputs) &&
+            !step_reads(g, s, s->outputs))
+            LIST_PUSH(g->failure, a->lenders, ((lender){v}));
+    }
+}
+
+static bool place_in_lender(arena *a, value *v) {
+    step *const *steps = a->graph->steps.items;
+    if (steps[v->first_use]->backward || !steps[v->last_use]->backward) return false;
+    for (size_t i = 0; i < a->lenders.count; i++) {
+        lender *l = &a->lenders.items[i];
+        if (l->value->first_use <= v->last_use || l->lent + padded_bytes(v) > l->value->bytes) continue;
+        v->lender = l->value;
+        v->offset = l->lent;
+        l->lent += padded_bytes(v);
+        return true;
+    }
+    return false;
+}
+
 static bool needs_place(const arena *a, const place *p, int position) {
-    if (p->value == ABSENT || value_at(a->graph, p)->outside || value_at(a->graph, p)->first_use != position)
+    if (p->value == ABSENT || value_at(a->graph, p)->outside || value_at(a->graph, p)->lender ||
+        value_at(a->graph, p)->first_use != position)
         return false;
     for (size_t i = 0; i < a->alive.count; i++)
         if (a->alive.items[i] == p->value) return false;
@@ -71,12 +106,14 @@ static bool needs_place(const arena *a, const place *p, int position) {
 size_t graph_place_in_arena(graph *g) {
     graph_survey(g);
     arena a = {g};
+    if (!failed(g->failure)) find_lenders(&a);
     for (int position = 0; position < (int)g->steps.count && !failed(g->failure); position++) {
         const step *s = g->steps.items[position];
         for (const place *p = s->inputs; p < s->inputs + s->input_count; p++) // empty, or never written
             if (needs_place(&a, p, position)) place_in_gap(&a, p->value);
         for (const place *p = s->outputs; p < s->outputs + s->output_count; p++)
-            if (needs_place(&a, p, position) && !place_over_input(&a, position, p))
+            if (needs_place(&a, p, position) && !place_over_input(&a, position, p) &&
+                !place_in_lender(&a, value_at(g, p)))
                 place_in_gap(&a, p->value);
 
         size_t kept = 0;
@@ -86,5 +123,6 @@ size_t graph_place_in_arena(graph *g) {
         a.alive.count = kept;
     }
     td_free(a.alive.items);
+    td_free(a.lenders.items);
     return a.bytes;
 }

@@ -17,7 +17,8 @@ typedef struct value {
     int writers, readers;
     int first_use, last_use, last_write;
 
-    size_t offset; // in the arena
+    size_t offset;              // in the arena, or in the lender
+    const struct value *lender; // an outside value whose storage this one borrows, or NULL
 } value;
 
 // An operand of a step.

@@ -35,8 +35,8 @@ static operand *bind_places(const td_plan *plan, operand *next, const place *pla
             continue;
         }
         const value *v = value_at(&plan->graph, p);
-        *next++ = (operand){v->outside ? v->outside->buffer : (char *)plan->bound_arena + v->offset,
-                            &p->layout, v->encoding};
+        char *home = v->lender ? v->lender->outside->buffer : plan->bound_arena;
+        *next++ = (operand){v->outside ? v->outside->buffer : home + v->offset, &p->layout, v->encoding};
     }
     return next;
 }
