@@ -17,6 +17,7 @@
 #define IDLE_SPIN_SECONDS 300e-6
 #define BARRIER_SPIN_SECONDS 40e-6
 #define BARRIER_SPINS 100
+#define MOVE_INTERVAL_SECONDS 20e-3
 
 // A count that threads wait to see move.
 typedef struct event {
@@ -38,6 +39,7 @@ struct pool {
     _Alignas(CACHE_LINE) _Atomic int64_t next_task;
     _Alignas(CACHE_LINE) void (*job)(team *t, void *argument); // NULL tells the threads to end
     void *argument;
+    int callers_core;
     int wanted, running; // both count the calling thread
     pid_t process;       // the one that the threads run in
     member members[];
@@ -156,12 +158,26 @@ static void take_part(pool *p, int index) {
     team_barrier(&t);
 }
 
+// The scheduler often wakes a thread on its waker's core though another is idle, and may leave the two to
+// take turns there for many jobs. Being barred from the core for a moment moves it. `next_try` is in seconds.
+static void leave_core(int core, double *next_try) {
+    if (core < 0 || sched_getcpu() != core || system_seconds() < *next_try) return;
+    *next_try = system_seconds() + MOVE_INTERVAL_SECONDS;
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(core, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *serve(void *argument) {
     member *self = argument;
     pool *p = self->pool;
+    double next_move = 0;
     for (uint32_t seen = 0;; seen++) {
         if (!event_spin(&p->job_posted, seen, IDLE_SPIN_SECONDS)) event_sleep(&p->job_posted, seen);
         if (!p->job) return NULL;
+        leave_core(p->callers_core, &next_move);
         take_part(p, (int)(self - p->members));
     }
 }
@@ -193,6 +209,7 @@ void pool_run(pool *p, void (*job)(team *t, void *argument), void *argument) {
     if (p->process != getpid()) start_threads(p);
     p->job = job;
     p->argument = argument;
+    p->callers_core = sched_getcpu();
     for (int i = 0; i < p->running; i++)
         atomic_store_explicit(&p->members[i].taken[0], 0, memory_order_relaxed);
     event_signal(&p->job_posted);
