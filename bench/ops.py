@@ -62,6 +62,7 @@ class Side:
         if not answer:
             sys.exit(f"{case.name}: the {self.name} side ended with status {self.process.wait()}")
         self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
         return list(map(float, answer.split()))
 
     def close(self) -> None:

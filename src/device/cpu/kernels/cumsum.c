@@ -4,7 +4,7 @@
 #include "device/cpu/vector/vector.h"
 #include "device/cpu/walk.h"
 
-enum { TILE = 4096, MAX_STRIP = 1024, NARROW_ROW = 8 };
+enum { TILE = 4096, MAX_STRIP = 1024, NARROW_ROW = 8, TOGETHER = 2 };
 
 // The total of each line in a strip, in the array for its kind of dtype.
 typedef struct running_totals {
@@ -24,22 +24,37 @@ INLINE void add_one(td_dtype dtype, double *real, uint64_t *whole, void *y, cons
     if (dtype == TD_I64) ((uint64_t *)y)[i] = *whole += ((const uint64_t *)x)[i];
 }
 
+// `count` is a constant. One addition waits for the last, so several rows advance together.
+INLINE void add_along(td_dtype dtype, int count, running_totals *restrict totals, matrix y, matrix x,
+                      int64_t first, int64_t columns) {
+    double real[TOGETHER];
+    uint64_t whole[TOGETHER];
+    void *to[TOGETHER], *from[TOGETHER];
+    UNROLLED for (int k = 0; k < count; k++) {
+        real[k] = totals->real[first + k], whole[k] = totals->whole[first + k];
+        to[k] = row_data(y, first + k), from[k] = row_data(x, first + k);
+    }
+    for (int64_t i = 0; i < columns; i++) {
+        UNROLLED for (int k = 0; k < count; k++) add_one(dtype, &real[k], &whole[k], to[k], from[k], i);
+    }
+    UNROLLED for (int k = 0; k < count; k++) {
+        totals->real[first + k] = real[k], totals->whole[first + k] = whole[k];
+    }
+}
+
 // There is a total for each column if the sums run `down`, and otherwise one for each row.
 INLINE void add_tile(td_dtype dtype, bool down, running_totals *restrict totals, matrix y, matrix x,
                      int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; row++) {
+    int64_t row = 0;
+    for (; down && row < rows; row++) {
         void *to = row_data(y, row), *from = row_data(x, row);
-        if (down) {
-            for (int64_t i = 0; i < columns; i++)
-                add_one(dtype, &totals->real[i], &totals->whole[i], to, from, i);
-            continue;
-        }
-        double real = totals->real[row];
-        uint64_t whole = totals->whole[row];
         for (int64_t i = 0; i < columns; i++)
-            add_one(dtype, &real, &whole, to, from, i);
-        totals->real[row] = real, totals->whole[row] = whole;
+            add_one(dtype, &totals->real[i], &totals->whole[i], to, from, i);
     }
+    for (; row + TOGETHER <= rows; row += TOGETHER)
+        add_along(dtype, TOGETHER, totals, y, x, row, columns);
+    for (; row < rows; row++)
+        add_along(dtype, 1, totals, y, x, row, columns);
 }
 
 static void run_tile(worker *w, bool down, matrix y, matrix x, int64_t rows, int64_t columns) {
@@ -62,8 +77,9 @@ static void run(worker *w, const launch *l) {
     bool down = lines_interleave(&all) && each >= NARROW_ROW;
     bool crosses = lines_interleave(&all) || all.along.strides[1] != 1; // so a tile should span several lines
     strips_cut(&all.strips,
-               smaller(MAX_STRIP,
-                       down ? round_up(each, 16) : smaller(each, larger(TILE / length, crosses ? 32 : 1))));
+               smaller(MAX_STRIP, down ? round_up(each, 16)
+                                       : smaller(each, larger(round_down(TILE / length, TOGETHER),
+                                                              crosses ? 32 : TOGETHER))));
 
     cumsum_scratch *scratch = scratch_after_interpreter(w);
     share tasks = team_share(w->team, all.strips.count, 1);
