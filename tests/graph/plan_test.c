@@ -170,6 +170,41 @@ static void captured_tensors_have_no_values(void **state) {
     td_exp(c, x);
 }
 
+static td_tensor *deep_loss(td_context *c, td_tensor *x, td_tensor *const *weights, int depth) {
+    for (int i = 0; i < depth; i++)
+        x = td_tanh(c, td_linear(c, x, weights[i], (td_linear_options){0}));
+    return td_sum(c, x, (td_reduce_options){0});
+}
+
+static void activations_borrow_the_gradients_that_are_written_later(void **state) {
+    enum { DEPTH = 8, ROWS = 16, SIZE = 64 };
+    td_context *c = *state;
+    td_tensor *x = noisy(c, TD_SHAPE(ROWS, SIZE)), *weights[DEPTH], *expected[DEPTH];
+    for (int i = 0; i < DEPTH; i++)
+        weights[i] = td_track(c, td_multiply(c, noisy(c, TD_SHAPE(SIZE, SIZE)), td_scalar(c, 0.2)));
+    td_backward(c, deep_loss(c, x, weights, DEPTH), NULL);
+    for (int i = 0; i < DEPTH; i++)
+        expected[i] = td_copy(c, td_grad(weights[i]));
+
+    td_plan *plans[2]; // one that replaces the gradients, and one that adds to them and so can borrow nothing
+    for (int i = 0; i < DEPTH; i++)
+        td_zero_grad(c, weights[i]);
+    for (int i = 0; i < 2; i++) {
+        td_capture_begin(c);
+        td_backward(c, deep_loss(c, x, weights, DEPTH), NULL);
+        plans[i] = td_capture_end(c, FUSED);
+    }
+    assert_true(td_plan_bytes(plans[0]) + DEPTH / 2 * ROWS * SIZE * sizeof(float) <=
+                td_plan_bytes(plans[1]));
+    for (int i = 0; i < 2; i++) {
+        td_replay(c, plans[i]);
+        for (int layer = 0; layer < DEPTH; layer++)
+            assert_close(c, td_grad(weights[layer]), td_multiply(c, expected[layer], td_scalar(c, i + 1)), 0);
+    }
+    td_plan_destroy(c, plans[0]);
+    td_plan_destroy(c, plans[1]);
+}
+
 static void compile_and_replay(td_context *c, void *user) {
     (void)user;
     td_tensor *x = td_track(c, td_ones(c, TD_F32, TD_SHAPE(9, 9)));
@@ -191,6 +226,7 @@ int main(void) {
         CONTEXT_TEST(a_chain_fuses_into_its_product_and_replays_on_new_values),
         CONTEXT_TEST(random_programs_give_the_same_bits_as_running_at_once),
         CONTEXT_TEST(recomputing_saves_memory_and_changes_no_bit),
+        CONTEXT_TEST(activations_borrow_the_gradients_that_are_written_later),
         CONTEXT_TEST(binding_moves_a_plan_to_another_tensor),
         CONTEXT_TEST(captured_tensors_have_no_values),
         cmocka_unit_test(any_allocation_may_fail),
