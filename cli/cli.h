@@ -14,6 +14,7 @@ int generate_command(int argc, const char **argv);
 int eval_command(int argc, const char **argv);
 int tokenize_command(int argc, const char **argv);
 int convert_command(int argc, const char **argv);
+int train_tokenizer_command(int argc, const char **argv);
 int inspect_command(int argc, const char **argv);
 
 // Options (options.c).

@@ -13,6 +13,7 @@ static const struct {
     {"eval", eval_command, "Measure how well a model predicts a text"},
     {"tokenize", tokenize_command, "Turn a text into token ids, or ids into text"},
     {"convert", convert_command, "Convert a model between a folder and a GGUF file, or quantise it"},
+    {"train-tokenizer", train_tokenizer_command, "Train a byte-level BPE on text"},
     {"inspect", inspect_command, "List the tensors and metadata of a model or a tensor file"},
 };
 
@@ -21,8 +22,8 @@ enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 static int print_help(void) {
     print("Usage: treadle COMMAND [options]\n\nTrains and runs transformers.\n\nCommands:\n");
     for (int i = 0; i < COMMAND_COUNT; i++)
-        print("  %-10s %s\n", commands[i].name, commands[i].summary);
-    print("\nOptions:\n  --help     Show this help\n  --version  Show the version\n"
+        print("  %-16s %s\n", commands[i].name, commands[i].summary);
+    print("\nOptions:\n  --help           Show this help\n  --version        Show the version\n"
           "\nEach command has its own help, with an example:\n  treadle %s --help\n",
           commands[0].name);
     return EXIT_DONE;

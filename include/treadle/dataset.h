@@ -19,8 +19,9 @@ typedef struct td_dataset_summary {
 } td_dataset_summary;
 
 typedef struct td_dataset_options {
-    // A folder that you will write to. It is skipped inside the folders read, an input that lies in it is an
-    // error, and a large snapshot is kept on its disk, in a file with no name. Default: TMPDIR's disk.
+    // A folder or file that you will write to. It is skipped inside the folders read, an input that lies in
+    // it is an error, and a large snapshot is kept on its disk, in a file with no name. Default: TMPDIR's
+    // disk.
     const char *output_folder;
     void (*on_progress)(const td_dataset_summary *so_far, void *user); // called about once a megabyte
     void *user;
@@ -34,6 +35,11 @@ td_dataset *td_dataset_from_files(td_context *c, const td_tokenizer *tokenizer, 
                                   size_t count, td_dataset_options options);
 td_dataset *td_dataset_from_text(td_context *c, const td_tokenizer *tokenizer, const char *text, size_t size);
 td_dataset *td_dataset_from_ids(td_context *c, const int32_t *ids, int64_t count);
+
+// td_tokenizer_from_text for the text that td_dataset_from_files would read. It keeps only a count for each
+// different word, so the text may be far larger than memory.
+td_tokenizer *td_tokenizer_from_files(td_context *c, const char *const *paths, size_t count,
+                                      int64_t vocabulary, td_dataset_options options);
 
 void td_dataset_destroy(td_dataset *dataset); // accepts NULL
 

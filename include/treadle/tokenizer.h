@@ -8,13 +8,30 @@ TD_API_BEGIN
 
 typedef struct td_tokenizer td_tokenizer;
 
+// The range of a trained tokenizer's size. No tokenizer has more.
+#define TD_FEWEST_TOKENS 257
+#define TD_MOST_TOKENS 2097152
+
 // The byte tokenizer: ids 0 to 255 are those bytes, and 256 is the end token, <|endoftext|>.
 // It is yours to destroy.
 td_tokenizer *td_tokenizer_bytes(td_context *c);
 
-// Reads a BPE from a tokenizer.json, or from the one in a model folder. It is yours to destroy. A stage that
+// Reads a BPE from a tokenizer.json, a model folder or a .gguf file. It is yours to destroy. A stage that
 // Treadle lacks fails with TD_ERROR_UNSUPPORTED, by name.
 td_tokenizer *td_tokenizer_load(td_context *c, const char *path);
+
+// Trains a byte-level BPE on UTF-8 text. It splits words as GPT-2 does, and is yours to destroy. Its
+// `vocabulary` tokens are the 256 bytes, the merges, and last <|endoftext|>. There are fewer if every word
+// becomes one token sooner. dataset.h has the same for files.
+td_tokenizer *td_tokenizer_from_text(td_context *c, const char *text, size_t size, int64_t vocabulary);
+
+typedef struct td_tokenizer_save_options {
+    bool overwrite; // a file that is a tokenizer already, and no other kind
+} td_tokenizer_save_options;
+
+// Writes a tokenizer.json.
+void td_tokenizer_save(td_context *c, const td_tokenizer *tokenizer, const char *path,
+                       td_tokenizer_save_options options);
 
 void td_tokenizer_destroy(td_tokenizer *tokenizer);
 

@@ -21,7 +21,8 @@ typedef struct td_run_settings {
     const char *arch; // "llama", "gpt" or "deepseek"
     const char *size; // "tiny", "small" or "base"
     int64_t layers, heads, kv_heads, width, feed_forward, kv_rank;
-    int64_t q_rank; // or TD_ZERO: the queries are not compressed
+    int64_t q_rank;     // or TD_ZERO: the queries are not compressed
+    int64_t vocabulary; // trains a BPE of this many tokens on the data
 
     // The length: at most one of these. Default: two minutes for a new model, two epochs for tuning.
     int64_t steps;

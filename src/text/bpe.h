@@ -3,9 +3,12 @@
 
 #include "base/table.h"
 #include "text/unicode.h"
+#include "treadle/tokenizer.h"
 
 // Two ids and a rank fit in 64 bits.
 enum { ID_BITS = 21, RANK_BITS = 22, MAX_TOKENS = 1 << ID_BITS, MAX_MERGES = (1 << RANK_BITS) - 1 };
+
+_Static_assert(MAX_TOKENS == TD_MOST_TOKENS, "the public limit is this one");
 
 enum { NO_TOKEN = -1, BYTE_COUNT = 256 };
 

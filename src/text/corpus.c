@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "tensor/context.h"
-#include "text/snapshot.h"
 
 enum { PROGRESS_BYTES = 1 << 20 };
 
@@ -30,7 +29,8 @@ static void count_piece(td_context *c, text_piece piece, void *user) {
 
 bool check_apart(td_context *c, const char *output_folder, const char *path) {
     if (output_folder && path_holds(output_folder, path))
-        refuse(c, "%s: the output folder is or holds the input %s; choose another", output_folder, path);
+        refuse(c, "%s: the output%s is or holds the input %s; choose another", output_folder,
+               path_kind_of(output_folder) == PATH_FOLDER ? " folder" : "", path);
     return context_ok(c);
 }
 

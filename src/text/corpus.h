@@ -2,7 +2,7 @@
 #pragma once
 
 #include "text/reader.h"
-#include "treadle/dataset.h"
+#include "text/snapshot.h"
 
 // Fails if `output_folder`, which may be NULL, is or holds the input at `path`.
 bool check_apart(td_context *c, const char *output_folder, const char *path);
@@ -20,6 +20,12 @@ typedef struct corpus {
 
 // Reads what td_dataset_from_files would. Errors in the arguments begin with `op`.
 void corpus_read(td_context *c, const char *op, corpus *all, const char *const *paths, size_t count);
+
+// Trains a tokenizer, which is yours to destroy, and makes a dataset with it. The files are read only once,
+// so they may be pipes.
+td_dataset *dataset_with_own_tokenizer(td_context *c, const char *const *paths, size_t count,
+                                       int64_t vocabulary, td_dataset_options options,
+                                       td_tokenizer **tokenizer);
 
 // Where files with no name go.
 const char *corpus_scratch_folder(td_dataset_options options);

@@ -17,11 +17,6 @@ static bool marks_begin_words(const bpe *b) {
     return apart;
 }
 
-static bool marks_spaces(const normaliser *n) {
-    return n->kind == REPLACE && pattern_is(&n->pattern, true, " ") &&
-           span_equals(span_of_list(&n->content), span_of(SPACE_MARK));
-}
-
 static cut_rules rules_of_stages(const stages *all) {
     bool known = true, marked = false, prefixed = false, at_spaces = false, at_lines = false;
     for (int i = 0; i < all->normaliser_count; i++) {
@@ -59,7 +54,7 @@ static void keep_clear_of(td_tokenizer *t, json added) {
     bool strips_left = json_boolean_or(json_field(added, "lstrip"), false);
     bool strips_right = json_boolean_or(json_field(added, "rstrip"), false);
     bool single_word = json_boolean_or(json_field(added, "single_word"), false);
-    if (strips_left || strips_right || single_word) t->bytewise = false;
+    if (strips_left || strips_right || single_word) t->added_look_around = true;
     if (strips_left || memchr(content.bytes, '\n', content.length)) rules->after_line = false;
     if (single_word && content.bytes[0] == ' ') rules->before_space = false;
     for (size_t i = 0; i < content.length; i++)
@@ -78,8 +73,8 @@ static void keep_clear_of(td_tokenizer *t, json added) {
 
 static bool is_bytewise(const td_tokenizer *t) {
     const stages *all = &t->stages;
-    bool bytewise = all->byte_level && t->bpe.merges.count == 0 && !t->bpe.ignore_merges &&
-                    all->normaliser_count == 0 && all->splitter_count <= 1 &&
+    bool bytewise = all->byte_level && !t->added_look_around && t->bpe.merges.count == 0 &&
+                    !t->bpe.ignore_merges && all->normaliser_count == 0 && all->splitter_count <= 1 &&
                     (all->splitter_count == 0 || (all->splitters[0].find_words && !all->splitters[0].prefix));
     for (int byte = 0; byte < BYTE_COUNT; byte++)
         bytewise &= t->bpe.byte_ids[byte] != NO_TOKEN;
@@ -89,10 +84,10 @@ static bool is_bytewise(const td_tokenizer *t) {
 void cuts_choose(td_tokenizer *t, json added) {
     if (marks_begin_words(&t->bpe))
         t->stages.splitters[t->stages.splitter_count++] = (splitter){" ", .find_words = find_marked_words};
-    t->bytewise = is_bytewise(t);
     t->cuts = rules_of_stages(&t->stages);
     for (size_t i = 0; i < json_count(added); i++)
         keep_clear_of(t, json_item(added, i));
+    t->bytewise = is_bytewise(t);
 }
 
 // Whether the bytes from `start` begin with a whole character, and which.

@@ -26,7 +26,7 @@ void snapshot_release(snapshot *s) {
     td_free(s);
 }
 
-static output *begin_file(failure *f, const char *folder) {
+output *scratch_near(failure *f, const char *folder) {
     char *existing = path_nearest_existing(f, folder);
     output *out = existing ? output_begin_scratch(f, existing) : NULL;
     td_free(existing);
@@ -41,7 +41,7 @@ static void hash_ids(snapshot *s) {
 }
 
 static bool write_ids(failure *f, snapshot *s) {
-    if (!s->writer) s->writer = begin_file(f, s->folder);
+    if (!s->writer) s->writer = scratch_near(f, s->folder);
     hash_ids(s);
     size_t count = s->ids.count;
     s->ids.count = 0;

@@ -16,7 +16,8 @@ typedef struct snapshot {
     input *file;
 } snapshot;
 
-// The folder need not exist: the nearest one above it is used.
+// For both, the folder need not exist: the nearest one above it is used.
+output *scratch_near(failure *f, const char *folder);
 snapshot *snapshot_create(failure *f, const char *folder, int32_t vocabulary);
 bool snapshot_append(failure *f, snapshot *s, const int32_t *ids, size_t count);
 bool snapshot_finish(failure *f, snapshot *s);

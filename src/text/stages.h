@@ -47,6 +47,9 @@ void stages_free(stages *s);
 bool stage_is(json stage, const char *type);
 void stage_refuse(json stage, const char *those_known);
 
+// Whether it replaces each space with SPACE_MARK.
+bool marks_spaces(const normaliser *n);
+
 // Receives `count` words of `text`. Word i runs from bounds[i] to bounds[i + 1].
 typedef void word_taker(void *user, span text, const size_t *bounds, size_t count);
 

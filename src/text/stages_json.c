@@ -121,6 +121,11 @@ static void read_splitter(stages *all, json stage) {
     }
 }
 
+bool marks_spaces(const normaliser *n) {
+    return n->kind == REPLACE && pattern_is(&n->pattern, true, " ") &&
+           span_equals(span_of_list(&n->content), span_of(SPACE_MARK));
+}
+
 void stages_read(stages *s, json root) {
     json normalisers = json_field(root, "normalizer"), splitters = json_field(root, "pre_tokenizer");
     if (json_present(normalisers)) read_normaliser(s, normalisers);

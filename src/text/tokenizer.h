@@ -1,12 +1,13 @@
 // The inside of a tokenizer.
 #pragma once
 
+#include "format/gguf_metadata.h"
 #include "text/added.h"
 #include "text/stages.h"
 #include "text/stream.h"
 #include "treadle/tokenizer.h"
 
-enum { BYTE_END_ID = 256, BYTE_VOCABULARY = 257 };
+enum { BYTE_VOCABULARY = TD_FEWEST_TOKENS };
 
 #define END_TOKEN "<|endoftext|>"
 
@@ -24,6 +25,7 @@ struct td_tokenizer {
     char *description; // its tokenizer.json, less the vocabulary and the merges
 
     added_tokens raw_added, normalised_added;
+    bool added_look_around; // some of them strip space, or must be whole words
     stages stages;
     bpe bpe;
     id_list before, after; // what the post-processor puts around a text
@@ -61,6 +63,11 @@ td_tokenizer *tokenizer_from_json(td_context *c, json root, json config);
 // The documents tokenizer.json and tokenizer_config.json, which json_release frees.
 json tokenizer_to_json(failure *f, const td_tokenizer *tokenizer);
 json tokenizer_config_json(failure *f, const td_tokenizer *tokenizer, int64_t context);
+
+// To and from the keys "tokenizer.ggml.*". The list of tokens is padded to `vocabulary`. A pipeline that GGUF
+// has no way to say is refused.
+td_tokenizer *tokenizer_from_gguf(td_context *c, const gguf_metadata *metadata);
+void tokenizer_to_gguf(failure *f, gguf_metadata *m, const td_tokenizer *tokenizer, int64_t vocabulary);
 
 // Whether two tokenizers give each id the same bytes.
 bool tokenizers_agree(const td_tokenizer *a, const td_tokenizer *b);

@@ -1,5 +1,6 @@
 // Reading a tokenizer.json.
 #include "base/numbers.h"
+#include "format/tensor_file.h"
 #include "tensor/context.h"
 #include "text/tokenizer.h"
 
@@ -222,11 +223,21 @@ td_tokenizer *tokenizer_from_json(td_context *c, json root, json config) {
     return t;
 }
 
+static td_tokenizer *load_gguf(td_context *c, const char *path) {
+    td_tensor_file *file = td_tensor_file_open(c, path);
+    if (file && strcmp(td_tensor_file_format(file), "gguf") != 0)
+        td_fail(c, TD_ERROR_FORMAT, "%s: it is not a GGUF file", path);
+    td_tokenizer *tokenizer = context_ok(c) ? tokenizer_from_gguf(c, &file->gguf) : NULL;
+    td_tensor_file_close(file);
+    return tokenizer;
+}
+
 td_tokenizer *td_tokenizer_load(td_context *c, const char *path) {
     if (!context_ok(c)) return NULL;
     if (!path) return refuse(c, "tokenizer_load: path is NULL");
     failure *f = &c->failure;
     bool is_folder = path_kind_of(path) == PATH_FOLDER;
+    if (!is_folder && path_ends_with(path, ".gguf")) return load_gguf(c, path);
     char *inside = is_folder ? path_join(f, path, "tokenizer.json") : NULL;
     char *beside = is_folder ? path_join(f, path, "tokenizer_config.json") : NULL;
     json root = json_read(f, inside ? inside : path);

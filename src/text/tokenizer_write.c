@@ -72,3 +72,28 @@ json tokenizer_config_json(failure *f, const td_tokenizer *tokenizer, int64_t co
     json_put_text(inputs, NULL, "attention_mask");
     return root;
 }
+
+static bool holds_a_tokenizer(failure *f, const char *path) {
+    failure reading = {0};
+    json root = path_kind_of(path) == PATH_FILE ? json_read(&reading, path) : (json){&reading};
+    bool holds = json_present(json_field(json_field(root, "model"), "vocab"));
+    if (reading.status == TD_ERROR_MEMORY) fail(f, reading.status, "%s", reading.message);
+    json_release(root);
+    return holds;
+}
+
+void td_tokenizer_save(td_context *c, const td_tokenizer *tokenizer, const char *path,
+                       td_tokenizer_save_options options) {
+    if (!tokenizer || !path) refuse(c, "tokenizer_save: %s is NULL", tokenizer ? "path" : "tokenizer");
+    if (!tokenizer || !path || !context_ok(c)) return;
+    failure *f = &c->failure;
+    if (path_kind_of(path) != PATH_MISSING && !(options.overwrite && holds_a_tokenizer(f, path)))
+        fail(f, TD_ERROR_FILE, "%s: %s", path,
+             options.overwrite ? "it is not a tokenizer.json, so it is not overwritten; choose another name"
+                               : "it exists already; choose another name, or ask to overwrite");
+    json root = tokenizer_to_json(f, tokenizer);
+    output *out = output_begin(f, path);
+    if (out) json_write(root, out);
+    output_end(f, out);
+    json_release(root);
+}

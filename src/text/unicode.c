@@ -60,7 +60,7 @@ size_t trailing_space(span text) {
 }
 
 // A byte that prints in Latin-1 is that character, and the rest take the code points from U+0100 in order.
-static int32_t spelling_of(int byte) {
+int32_t spelling_of_byte(int byte) {
     return byte <= ' '                ? 0x100 + byte
            : within(byte, 0x7f, 0xa0) ? 0x121 + byte - 0x7f
            : byte == 0xad             ? 0x143
@@ -68,14 +68,14 @@ static int32_t spelling_of(int byte) {
 }
 
 int spelled_byte(int32_t point) {
-    if (point < 0x100) return spelling_of(point) == point ? point : -1;
+    if (point < 0x100) return spelling_of_byte(point) == point ? point : -1;
     return point <= 0x120 ? point - 0x100 : point < 0x143 ? point - 0x121 + 0x7f : point == 0x143 ? 0xad : -1;
 }
 
 bool append_spelling(failure *f, byte_list *list, span bytes) {
     if (!LIST_RESERVE(f, *list, 2 * bytes.length)) return false;
     for (size_t i = 0; i < bytes.length; i++)
-        list->count += (size_t)utf8proc_encode_char(spelling_of((uint8_t)bytes.bytes[i]),
+        list->count += (size_t)utf8proc_encode_char(spelling_of_byte((uint8_t)bytes.bytes[i]),
                                                     (uint8_t *)list->items + list->count);
     return true;
 }

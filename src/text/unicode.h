@@ -87,4 +87,5 @@ size_t trailing_space(span text);
 
 // A byte-level vocabulary spells each byte as a character that prints.
 bool append_spelling(failure *f, byte_list *list, span bytes);
+int32_t spelling_of_byte(int byte);
 int spelled_byte(int32_t point); // -1 if it spells none

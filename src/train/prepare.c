@@ -27,6 +27,7 @@ void td_run_check(td_context *c, td_run_options o) {
         refuse(c, "give only one of --steps, --epochs and --minutes");
     if (o.from && settings_first_of_model(s))
         refuse(c, "--%s shapes a new model, so it cannot go with --from", settings_first_of_model(s));
+    if (s->vocabulary && o.tokenizer) refuse(c, "give only one of --vocab and --tokenizer");
     // A resumed run's other sizes are in its checkpoint.
     if (!o.from && !o.resume) td_model_config_resolve(c, settings_model(s, 0));
 }
@@ -84,12 +85,23 @@ static double values_in_folder(td_context *c, const char *folder) {
     return values;
 }
 
-// Loads the model to tune, if any, and returns the tokenizer.
+static td_dataset_options reading_options(const td_run_options *o) {
+    return (td_dataset_options){.output_folder = o->out, .on_progress = o->on_reading, .user = o->user};
+}
+
+// Loads the model to tune, if any, and returns the tokenizer. To train one, it reads the data too.
 static const td_tokenizer *open_sources(td_context *c, td_run *run) {
     const td_run_options *o = &run->options;
     if (o->from && context_ok(c) && check_model_fits(c, run, values_in_folder(c, o->from), TD_SGD))
         run->model = td_model_load(c, o->from, (td_model_load_options){.trainable = true});
     if (o->from && !o->tokenizer) return td_model_tokenizer(c, run->model);
+    if (run->settings.vocabulary) {
+        if (o->tokenizer)
+            refuse(c, "%s: the run began with --vocab, so it cannot resume with --tokenizer", o->out);
+        run->data = dataset_with_own_tokenizer(c, o->data, o->data_count, run->settings.vocabulary,
+                                               reading_options(o), &run->own_tokenizer);
+        return run->own_tokenizer;
+    }
     bool bytes = !o->tokenizer || is_named(o->tokenizer, "bytes");
     run->own_tokenizer = bytes ? td_tokenizer_bytes(c) : td_tokenizer_load(c, o->tokenizer);
     if (run->model && run->own_tokenizer) model_give_tokenizer(c, run->model, o->from, run->own_tokenizer);
@@ -98,7 +110,7 @@ static const td_tokenizer *open_sources(td_context *c, td_run *run) {
 
 static run_inputs read_inputs(td_context *c, td_run *run, const td_tokenizer *tokenizer) {
     const td_run_options *o = &run->options;
-    td_dataset_options reading = {.output_folder = o->out, .on_progress = o->on_reading, .user = o->user};
+    td_dataset_options reading = reading_options(o);
     run_inputs inputs = {.tuned_hash = run->model ? hash_of_model(c, run->model) : 0};
     if (o->validation && !is_named(o->validation, "none")) {
         run->validation = td_dataset_from_files(c, tokenizer, &o->validation, 1, reading);
@@ -107,7 +119,7 @@ static run_inputs read_inputs(td_context *c, td_run *run, const td_tokenizer *to
             td_fail(c, TD_ERROR_FORMAT, "%s: too short to validate on; it takes two tokens or more",
                     o->validation);
     }
-    run->data = td_dataset_from_files(c, tokenizer, o->data, o->data_count, reading);
+    if (!run->data) run->data = td_dataset_from_files(c, tokenizer, o->data, o->data_count, reading);
     inputs.data_hash = recorded_hash(td_dataset_describe(run->data).hash);
     return inputs;
 }

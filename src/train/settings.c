@@ -30,6 +30,7 @@ const field setting_fields[] = {
     {"ffn", AT(feed_forward), FIELD_INTEGER, .most = INT32_MAX},
     {"q-rank", AT(q_rank), FIELD_INTEGER, .most = INT32_MAX, .may_be_zero = true},
     {"kv-rank", AT(kv_rank), FIELD_INTEGER, .most = INT32_MAX},
+    {"vocab", AT(vocabulary), FIELD_INTEGER, .most = TD_MOST_TOKENS},
     {"epochs", AT(epochs), FIELD_NUMBER},
     {"minutes", AT(minutes), FIELD_NUMBER},
     {"steps", AT(steps), FIELD_INTEGER, .most = MAX_STEPS},

@@ -204,6 +204,11 @@ static void text(void **state) {
     static int32_t room[8], targets[8];
     SWEEP(made.tokenizer = td_tokenizer_bytes(need(c)));
     SWEEP(made.tokenizer = td_tokenizer_load(need(c), need("folder")));
+    SWEEP(made.tokenizer = td_tokenizer_from_text(need(c), need(TEXT), need(COUNT(9)), need((int64_t)260)));
+    SWEEP(made.tokenizer =
+              td_tokenizer_from_files(need(c), need(((const char *[]){need(PATHS[0])})), need(COUNT(1)),
+                                      need((int64_t)260), (td_dataset_options){0}));
+    SWEEP(td_tokenizer_save(need(c), need(tokenizer), need("saved.json"), (td_tokenizer_save_options){true}));
     SWEEP(td_tokenizer_destroy(NULL));
     SWEEP(td_tokenizer_size(any(tokenizer)));
     SWEEP(td_tokenizer_start(any(tokenizer)));
