@@ -134,6 +134,8 @@ share team_share(const team *t, int64_t total, int64_t unit) {
 
 int64_t team_next(team *t, int64_t total) {
     if (t->count == 1) return t->claimed < total ? t->claimed++ : -1;
+    // Helping costs each member a cache miss for every other, which one task each cannot repay.
+    if (total <= t->count) return t->claimed++ == 0 && t->index < total ? t->index : -1;
     for (; t->emptied < t->count; t->emptied++) {
         int owner = (t->index + t->emptied) % t->count;
         share s = even_share(total, 1, owner, t->count);

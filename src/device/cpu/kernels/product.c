@@ -94,8 +94,8 @@ static void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
     // A symmetric product's strips begin on the diagonal, so they are whole tiles both ways.
     n->strip = n->streamed == RIGHT ? 2 * WIDEST_TILE : t->writes_extra_rows ? width : 48;
     if (n->right_encoding)
-        n->strip =
-            clamped(round_down(FEWEST_SUMS / smaller(held, n->chunk), WIDEST_TILE), n->strip, SLAB_LINES);
+        n->strip = clamped(round_down(FEWEST_SUMS / smaller(held, n->chunk), WIDEST_TILE), n->strip,
+                           one_slab ? FEWEST_SUMS / 8 : SLAB_LINES);
     n->unit = n->streamed == RIGHT || t->writes_extra_rows ? width : LANES;
     if (n->symmetric)
         n->unit = n->strip = round_up(n->strip, t->width[RIGHT]) == n->strip ? n->strip : MOST_STRIP;
