@@ -20,6 +20,7 @@ from ops_cases import Case, all_cases
 from workers import PYTORCH_ENVIRONMENT
 
 PEERS = ("numpy", "torch")
+SMALL = 16  # elements
 SIDES = ("c", "python", *PEERS)
 TOLERANCES = defaultdict(lambda: 1e-4, f16=4e-3, bf16=3e-2, f64=1e-7)  # shares of the largest magnitude
 
@@ -95,7 +96,7 @@ def agree(case: Case, ours: Path, theirs: Path) -> bool:
 
 def measure(case: Case, sides: list[Side], rounds: int) -> Times:
     """The sides take turns, after one that checks their results. A peer that takes twice as long as the other
-    then gets only one more."""
+    then gets only one more, and so does Python unless the case is small."""
     sides = [side for side in sides if side.code(case)]
     reference = next(side for side in sides if side.name in PEERS)
     checked = [side for side in sides if side.name not in PEERS]
@@ -107,6 +108,7 @@ def measure(case: Case, sides: list[Side], rounds: int) -> Times:
     samples = {side.name: side.turn(case) for side in sides}
     limit = 2 * min(max(samples[name]) for name in PEERS if name in samples)
     sides = [side for side in sides if side in checked or min(samples[side.name]) < limit]
+    sides = [side for side in sides if side.name != "python" or case.elements <= SMALL]
     for side in sides * (rounds - 1):
         samples[side.name] += side.turn(case)
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
@@ -154,7 +156,7 @@ def print_summary(results: list[tuple[Case, Times]]) -> None:
         if case.name == "add f32 small":
             print("One add of 16 floats from C, ns:", verdict(times["c"] * 1e9, at_most=100, form=".0f"))
     added = {
-        case.name: (times["python"] - times["c"]) * 1e6 for case, times in results if case.elements <= 16
+        case.name: (times["python"] - times["c"]) * 1e6 for case, times in results if case.elements <= SMALL
     }
     if added:
         worst = max(added, key=lambda name: added[name])

@@ -6,11 +6,12 @@ typedef __typeof__((FOLD(vector)){0} == 0) FOLD(mask);
 #define ELEMENTS ((int64_t)(VECTOR_BYTES / sizeof(ELEMENT)))
 
 // For vectors and single elements alike. Only a NaN differs from itself.
-#define BEATS(largest, x, best) ((((largest) ? (x) <= (best) : (x) >= (best)) == 0) & IS_NUMBER(best))
 #if FLOAT_BITS
 #define IS_NUMBER(x) ((x) == (x))
+#define BEATS(largest, x, best) ((((largest) ? (x) <= (best) : (x) >= (best)) == 0) & IS_NUMBER(best))
 #else
-#define IS_NUMBER(x) -1
+#define IS_NUMBER(x) true
+#define BEATS(largest, x, best) ((largest) ? (x) > (best) : (x) < (best))
 #endif
 
 #if FLOAT_BITS
