@@ -104,7 +104,7 @@ size_t td_dtype_size(td_dtype dtype);
 const char *td_version(void);
 
 // Where Treadle's own memory comes from. `allocate` returns memory aligned to 64 bytes, or NULL.
-// Both may be called from any thread that uses the library.
+// Both may be called from any thread that uses the library, and from its own.
 typedef struct td_allocator {
     void *(*allocate)(void *user, size_t bytes);
     void (*release)(void *user, void *memory);

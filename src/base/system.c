@@ -2,6 +2,7 @@
 #include "base/system.h"
 
 #include <limits.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,4 +110,10 @@ double system_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void system_return_memory(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

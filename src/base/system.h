@@ -18,3 +18,6 @@ bool system_allow_amx(void);
 
 // Seconds on a clock that never steps.
 double system_seconds(void);
+
+// Hands the system what the C library has kept of many small blocks that were freed, such as json-c's.
+void system_return_memory(void);

@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/pool.h"
+#include "base/system.h"
 #include "format/tensor_file.h"
 #include "lm/folder.h"
 #include "lm/gguf.h"
@@ -74,6 +76,11 @@ void model_take_tokenizer(td_context *c, td_model *model, const char *path, td_t
     td_tokenizer_destroy(tokenizer);
 }
 
+static bool has_large_tokenizer(const td_model *model) {
+    const companion *file = companion_named(model, TOKENIZER_FILE);
+    return file && file->size >= 1 << 18;
+}
+
 static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
     char *path = path_join(&c->failure, folder, TOKENIZER_FILE);
     if (!path) return;
@@ -86,6 +93,7 @@ static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
     model_take_tokenizer(c, model, path, context_ok(c) ? tokenizer_from_json(c, root, config) : NULL);
     json_release(config);
     json_release(root);
+    if (has_large_tokenizer(model)) system_return_memory(); // parsed, it took ten times its size
     td_free(config_path);
     td_free(path);
 }
@@ -233,6 +241,34 @@ static void read_weights(td_context *c, td_model *model, const char *folder, wei
     td_map_destroy(c, w.taken);
 }
 
+typedef struct loading {
+    td_context *weights_context, *tokenizer_context;
+    td_model *model;
+    const char *folder;
+    weights_use use;
+} loading;
+
+// The two fill in different fields of the model.
+static void read_side_by_side(team *t, void *argument) {
+    const loading *l = argument;
+    if (t->index == t->count - 1) read_tokenizer(l->tokenizer_context, l->model, l->folder);
+    if (t->index == 0) read_weights(l->weights_context, l->model, l->folder, l->use);
+}
+
+// A published tokenizer takes about as long to read as a small model's weights, so it gets its own thread.
+static void read_tokenizer_and_weights(td_context *c, td_model *model, const char *folder, weights_use use) {
+    if (!context_ok(c) || !has_large_tokenizer(model) || td_context_threads(c) == 1) {
+        read_side_by_side(&TEAM_OF_ONE, &(loading){c, c, model, folder, use});
+        return;
+    }
+    td_context *side = td_context_create((td_context_options){.threads = 1});
+    pool *pair = pool_create(&c->failure, 2);
+    if (pair && !td_error(side)) pool_run(pair, read_side_by_side, &(loading){c, side, model, folder, use});
+    if (td_error(side)) td_fail(c, td_error(side), "%s", td_error_message(side));
+    pool_destroy(pair);
+    td_context_destroy(side);
+}
+
 td_tensor *model_values(td_context *c, const td_model *model, size_t index) {
     td_tensor *x = td_map_tensor(td_model_parameters(model), index);
     if (!model->source) return td_is_encoded(x) ? td_decode(c, x) : td_detach(c, x);
@@ -253,8 +289,7 @@ td_model *model_open(td_context *c, const char *path, weights_use use) {
     if (path_kind_of(path) == PATH_FOLDER) {
         read_companions(&c->failure, model, path);
         read_settings(c, model, path);
-        read_tokenizer(c, model, path);
-        read_weights(c, model, path, use);
+        read_tokenizer_and_weights(c, model, path, use);
     } else {
         gguf_load(c, model, path, use);
     }

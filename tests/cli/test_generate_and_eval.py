@@ -247,6 +247,16 @@ def test_a_stage_that_is_lacking_is_refused_by_name(treadle, model, stage, value
     assert f'tokenizer.json: "{stage}' in treadle.error("generate", model, "a")
 
 
+def test_a_large_tokenizer_is_read_beside_the_weights_with_the_same_outcomes(treadle, model, text):
+    expected, path = treadle.summary("eval", model, text), model / "tokenizer.json"
+    path.write_bytes(path.read_bytes() + b" " * (1 << 20))
+    assert treadle.summary("eval", model, text, "--threads", 2) == expected
+    path.write_bytes(path.read_bytes() + b"x")
+    assert "tokenizer.json" in treadle.error("eval", model, text, "--threads", 2)
+    (model / "model.safetensors").unlink()
+    assert "model.safetensors" in treadle.error("eval", model, text, "--threads", 2)
+
+
 def test_weights_at_an_odd_offset_give_the_same_scores(treadle, model, text):
     expected, stored = treadle.summary("eval", model, text), (model / "model.safetensors").read_bytes()
     end = 8 + int.from_bytes(stored[:8], "little")
