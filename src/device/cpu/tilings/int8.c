@@ -40,19 +40,19 @@ static void round_slices(rounded *const to[LANES], const float *const from[LANES
     vec scales = (vec)largest * (1.0f / 127), factors = 127 / (vec)largest;
 
     UNROLLED for (int i = 0; i < LANES; i++) {
-        uvec halves = {0}; // the sums of the two halves, in 16 bits each
+        uvec paired = {0}; // the sums of the two halves, in 16 bits each
         UNROLLED for (int at = 0; at < SLICE; at += LANES) {
             ivec codes = vec_nearest(vec_load(from[i] + at) * factors[i]);
             byte_vec bytes = __builtin_convertvector(codes, byte_vec);
             memcpy((char *)to[i]->words + at, &bytes, sizeof bytes);
-            halves += (uvec)codes << (at & 16);
+            paired += (uvec)codes << (at & 16);
         }
-        lanes[i] = (vec)halves;
+        lanes[i] = (vec)paired;
     }
     vec_transpose(lanes);
-    uvec halves = {0};
-    UNROLLED for (int i = 0; i < LANES; i++) halves += (uvec)lanes[i];
-    ivec sums[2] = {(ivec)(halves << 16) >> 16, (ivec)(halves + 0x8000) >> 16};
+    uvec paired = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) paired += (uvec)lanes[i];
+    ivec sums[2] = {(ivec)(paired << 16) >> 16, (ivec)(paired + 0x8000) >> 16};
     if (form->group == SLICE) sums[0] += sums[1];
     for (int group = 0; group < 2; group++)
         sums[group] = form->has_minimum ? (ivec)(__builtin_convertvector(sums[group], vec) * scales)
