@@ -26,7 +26,8 @@ static td_tensor *transposed(td_context *c, td_tensor *x) {
 static td_tensor *multiply_in_runs(td_context *c, td_tensor *a, td_tensor *b, settings options) {
     enum { SHORTEST_RUN = 256, MOST_SUMS = 1 << 17 };
     int64_t rows = td_size(a, -2), depth = td_size(a, -1), columns = td_size(b, -1), runs = 1;
-    while (options.b_is_weight && depth % (2 * runs) == 0 && depth / (2 * runs) >= SHORTEST_RUN &&
+    bool cuts = options.b_is_weight && td_rank(a) == 2 && td_rank(b) == 2;
+    while (cuts && depth % (2 * runs) == 0 && depth / (2 * runs) >= SHORTEST_RUN &&
            2 * runs * rows * columns <= MOST_SUMS)
         runs *= 2;
     options.b_is_weight = false;

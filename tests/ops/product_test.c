@@ -186,6 +186,25 @@ static void gradients_match_finite_differences(void **state) {
                      noisy(c, TD_SHAPE(4)));
 }
 
+// So many rows that a weight's gradient is summed in runs.
+static void a_weights_gradient_over_many_rows_is_that_of_any_product(void **state) {
+    td_context *c = *state;
+    const td_shape shapes[][2] = {{TD_SHAPE(1024, 5), TD_SHAPE(5, 3)},
+                                  {TD_SHAPE(2, 512, 5), TD_SHAPE(5, 3)},
+                                  {TD_SHAPE(2, 512, 5), TD_SHAPE(2, 5, 3)},
+                                  {TD_SHAPE(512, 5), TD_SHAPE(2, 5, 3)}};
+    for (int i = 0; i < 4; i++) {
+        td_tensor *a = noisy(c, shapes[i][0]), *b = noisy(c, shapes[i][1]), *gradients[2];
+        for (int is_weight = 0; is_weight < 2; is_weight++) {
+            td_tensor *tracked = td_track(c, td_copy(c, b));
+            td_tensor *y = td_matmul_with(c, a, tracked, (td_matmul_options){.b_is_weight = is_weight});
+            td_backward(c, td_mean(c, td_square(c, y), (td_reduce_options){0}), NULL);
+            gradients[is_weight] = td_grad(tracked);
+        }
+        assert_close(c, gradients[1], gradients[0], 1e-5);
+    }
+}
+
 static void wrong_shapes_are_named(void **state) {
     td_context *c = *state;
     td_tensor *a = noisy(c, TD_SHAPE(32, 784)), *b = noisy(c, TD_SHAPE(256, 10));
@@ -211,6 +230,7 @@ int main(void) {
         CONTEXT_TEST(mixed_products_keep_extreme_values_and_surface_bad_ones),
         CONTEXT_TEST(a_product_into_its_own_operand_acts_on_a_copy),
         CONTEXT_TEST(gradients_match_finite_differences),
+        CONTEXT_TEST(a_weights_gradient_over_many_rows_is_that_of_any_product),
         CONTEXT_TEST(wrong_shapes_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
