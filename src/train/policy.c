@@ -97,6 +97,7 @@ static void climb_ladder(td_context *c, td_run_settings *s, situation now) {
 static td_model_config choose_model(td_context *c, td_run_settings *s, situation now) {
     td_run_settings shape = *s;
     shape.arch = NULL;
+    shape.vocabulary = 0;
     if (s->minutes && !settings_first_of_model(&shape))
         climb_ladder(c, s, now);
     else

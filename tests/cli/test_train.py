@@ -233,6 +233,12 @@ def test_little_data_ends_a_run_by_the_clock_early(treadle, tmp_path, out):
     assert metrics(out)[-1]["step"] < 1000
 
 
+@pytest.mark.parametrize("tokenizer", [["--tokenizer", "bytes"], ["--vocab", 270]])
+def test_a_run_by_the_clock_suits_its_model_to_the_data(treadle, text, out, tokenizer):
+    outlook = treadle.summary("train", text, "--out", out, "--minutes", 0.1, "--dry-run", *tokenizer)
+    assert (outlook["settings"]["layers"], outlook["settings"]["dim"]) == (2, 64)
+
+
 def test_a_large_corpus_is_not_held_in_memory(treadle, out):
     command = [treadle.path, "train", "/dev/stdin", "--out", out, *SMALL, "--steps", 200, "--json"]
     process = subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
