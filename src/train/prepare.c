@@ -133,8 +133,8 @@ static void check_same_inputs(td_context *c, const td_run *run, run_inputs given
     if (given.data_hash != recorded->data_hash)
         refuse(
             c,
-            "%s: the data in %s%s is not what the run began with; resume with the same data, or train on in "
-            "another folder with --from",
+            "%s: the data in %s%s, or its --tokenizer, is not what the run began with; resume with the same, "
+            "or train on in another folder with --from",
             o->out, o->data[0], o->data_count > 1 ? " and the rest" : "");
     if (given.validation_hash != recorded->validation_hash ||
         (is_named(o->validation, "none") && recorded->held_out))

@@ -86,7 +86,6 @@ static void take_step(td_context *c, td_run *run) {
     run->timed_steps++;
     run->state.last = run->trainer->stepper.last;
     if (run->state.last.number == 1) run->state.first_loss = run->state.last.loss;
-    if (run->provisional && run->state.last.number < run->settings.steps) pace_fit_steps(run);
 }
 
 static bool is_multiple(int64_t step, int64_t every) {
@@ -142,6 +141,8 @@ static void review(td_context *c, td_run *run) {
     if (!check_loss(c, run, "loss", step.smoothed_loss)) return;
     double validation_loss = run->validation && validation_is_due(run) ? validate(c, run) : NAN;
     if (!context_ok(c)) return;
+    // After the validation, so that the count which its checkpoint records allows for what one really takes.
+    if (run->provisional && step.number < run->settings.steps) pace_fit_steps(run);
     state->ending = ending_after(run, validation_loss);
     state->reviewed_step = step.number;
 
@@ -192,16 +193,16 @@ static void save_after_cancel(td_context *c, td_run *run) {
     td_fail(c, TD_CANCELLED, "cancelled");
 }
 
+#define START_AGAIN "start again with a lower --lr, and another --out or --overwrite"
+
 static void explain_divergence(td_context *c, const td_run *run) {
     failure cause = c->failure;
     td_clear_error(c);
     if (run->checkpoint_step)
-        td_fail(c, cause.status,
-                "training diverged: %s; %s keeps the checkpoint of step %lld; start again with a lower --lr",
+        td_fail(c, cause.status, "training diverged: %s; %s keeps the checkpoint of step %lld; " START_AGAIN,
                 cause.message, run->options.out, (long long)run->checkpoint_step);
     else
-        td_fail(c, cause.status, "training diverged: %s; nothing was saved; start again with a lower --lr",
-                cause.message);
+        td_fail(c, cause.status, "training diverged: %s; nothing was saved; " START_AGAIN, cause.message);
 }
 
 static td_run_summary summarise(const td_context *c, const td_run *run) {

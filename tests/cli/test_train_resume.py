@@ -125,6 +125,12 @@ def test_a_changed_option_or_input_is_named_and_refused(treadle, text, unbroken,
     assert contents(out) == unbroken
 
 
+def test_a_tokenizer_that_is_left_out_is_named(treadle, text, tmp_path, out):
+    treadle("train", text, "--out", tmp_path / "first", *SMALL, "--steps", 1, "--vocab", 270)
+    treadle("train", text, "--out", out, *SMALL, "--steps", 1, "--tokenizer", tmp_path / "first")
+    assert "--tokenizer" in treadle.error("train", text, "--out", out, "--resume")
+
+
 def test_a_damaged_or_newer_checkpoint_is_refused(treadle, text, unbroken, out):
     out.mkdir()
     checkpoint = out / "checkpoint.safetensors"
@@ -165,7 +171,7 @@ def test_divergence_keeps_the_last_good_checkpoint(treadle, text, out, rate):
         "none",
     ]
     result = treadle("train", text, "--out", out, *SMALL, "--steps", 10**6, *options, status=1)
-    assert "diverged" in result.stderr and "--lr" in result.stderr
+    assert all(word in result.stderr for word in ["diverged", "--lr", "--overwrite"])
     checkpoint = load_file(out / "checkpoint.safetensors")
     assert f"checkpoint of step {checkpoint['optimizer.steps']:.0f};" in result.stderr
     assert all(np.isfinite(x).all() for x in checkpoint.values())
