@@ -70,6 +70,17 @@ need_peers() {
     need_requirements "$peers" "$root"/tests/{,parity/}requirements.txt
 }
 
+# Sets LLAMA_CPP to the folder of llama.cpp's programs, if it is unset and they can be had from conda-forge.
+need_llama_cpp() {
+    local folder=$cache/llama.cpp
+    [[ -z ${LLAMA_CPP:-} ]] || return 0
+    if [[ ! -x $folder/bin/llama-quantize ]] && command -v micromamba >/dev/null; then
+        say "installing llama.cpp from conda-forge into $folder"
+        micromamba create --yes --quiet -p "$folder" -c conda-forge 'llama.cpp=9222=cpu*' >&2
+    fi
+    [[ ! -d $folder/bin ]] || export LLAMA_CPP=$folder/bin
+}
+
 # Configures a folder with these CMake options, and builds everything in it.
 build() {
     local folder=$1

@@ -162,7 +162,7 @@ void quantised_decode(float *to, encoding e, const quantised *from, int count) {
     for (int g = 0, first = 0; first < count; g++, first += form->group) {
         float scale =
             large ? f16_widen(from->scales[0]) * (float)from->group_scales[g] : f16_widen(from->scales[g]);
-        float minimum = !form->has_minimum ? -0.0f // which changes nothing that it is added to
+        float minimum = !form->has_minimum ? -0.0F // which changes nothing that it is added to
                         : large            ? -(f16_widen(from->minima[0]) * (float)from->group_minima[g])
                                            : f16_widen(from->minima[g]);
         for (int i = first, end = first + form->group, zero = form->zero; i < end; i++)

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdint.h>
 
-#define F16_LARGEST 65504.0f
+#define F16_LARGEST 65504.0F
 
 typedef union float_bits {
     float value;
@@ -16,17 +16,17 @@ static inline float f16_widen(uint16_t h) {
     if ((h & 0x7c00) == 0x7c00)
         x.bits |= 0x7f800000;
     else
-        x.value *= 0x1p112f;
+        x.value *= 0x1p112F;
     x.bits |= (uint32_t)(h & 0x8000) << 16;
     return x.value;
 }
 
 // Adding 2^13 times a number's own power of two rounds it to an f16's 11 bits, and leaves them lowest.
 static inline uint16_t f16_narrow(float x) {
-    float magnitude = fabsf(x) < 0x1p16f ? fabsf(x) : 0x1p16f;
-    float_bits power = {magnitude > 0x1p-14f ? magnitude : 0x1p-14f};
+    float magnitude = fabsf(x) < 0x1p16F ? fabsf(x) : 0x1p16F;
+    float_bits power = {magnitude > 0x1p-14F ? magnitude : 0x1p-14F};
     power.bits &= 0x7f800000;
-    float_bits shifter = {power.value * 0x1p13f}, sum = {magnitude + shifter.value};
+    float_bits shifter = {power.value * 0x1p13F}, sum = {magnitude + shifter.value};
     uint32_t bits = isnan(x) ? 0x7e00 : sum.bits - shifter.bits + (power.bits >> 13) - (113 << 10);
     return (uint16_t)(bits | ((float_bits){x}.bits >> 16 & 0x8000));
 }

@@ -26,7 +26,9 @@ typedef struct levels {
     float error;
 } levels;
 
-#define EMPHASIS 0.3f
+// How much more an error counts in a weight of its group's usual size than in a zero. With none, the squared
+// error is least but the predictions of GPT-2, whose few large weights matter most, move further.
+#define EMPHASIS 0.5F
 
 // How far to search, in codes. Trial t puts the outermost value `from` + t * `step` past the outermost code.
 static const struct search {
@@ -34,11 +36,11 @@ static const struct search {
     int trials;
     int group_scale_limit; // in magnitude
 } searches[ENCODING_COUNT] = {
-    [ENCODING_Q8_0] = {-4, 0.3f, 15},       [ENCODING_Q4_0] = {-1.2f, 0.2f, 12},
-    [ENCODING_Q4_1] = {-1, 0.3f, 8},        [ENCODING_Q5_0] = {-2, 0.2f, 15},
-    [ENCODING_Q5_1] = {-1.5f, 0.3f, 9},     [ENCODING_Q2_K] = {-0.3f, 0.3f, 6, 15},
-    [ENCODING_Q3_K] = {-1, 0.2f, 10, 32},   [ENCODING_Q4_K] = {-1, 0.3f, 8, 63},
-    [ENCODING_Q5_K] = {-1.5f, 0.3f, 9, 63}, [ENCODING_Q6_K] = {-4, 0.3f, 16, 128},
+    [ENCODING_Q8_0] = {-4, 0.3F, 15},       [ENCODING_Q4_0] = {-1.2F, 0.2F, 12},
+    [ENCODING_Q4_1] = {-1, 0.3F, 8},        [ENCODING_Q5_0] = {-2, 0.2F, 15},
+    [ENCODING_Q5_1] = {-1.5F, 0.3F, 9},     [ENCODING_Q2_K] = {-0.3F, 0.3F, 6, 15},
+    [ENCODING_Q3_K] = {-1, 0.2F, 10, 32},   [ENCODING_Q4_K] = {-1, 0.3F, 8, 63},
+    [ENCODING_Q5_K] = {-1.5F, 0.3F, 9, 63}, [ENCODING_Q6_K] = {-4, 0.3F, 16, 128},
 };
 
 static inline float total(four x) {
@@ -50,16 +52,15 @@ static inline four positive_part(four x) {
 }
 
 static float reciprocal(float x) {
-    return fabsf(x) > 1e-30f ? 1 / x : 0;
+    return fabsf(x) > 1e-30F ? 1 / x : 0;
 }
 
 static inline four nearest_codes(const group *g, four values, float offset, float inverse_scale) {
     four above_lowest = positive_part((values - offset) * inverse_scale - g->lowest_code);
     four codes = g->highest_code - positive_part(g->highest_code - g->lowest_code - above_lowest);
-    return codes + 0x1.8p23f - 0x1.8p23f; // which leaves no fraction
+    return codes + 0x1.8p23F - 0x1.8p23F; // which leaves no fraction
 }
 
-// An error counts for more the larger its weight is, since a model depends most on its largest weights.
 static group group_of(encoding e, const float *values) {
     const encoding_form *form = &encoding_forms[e];
     // Some kernels negate eight-bit codes, so -128 is left out.
@@ -116,7 +117,7 @@ static levels fit_scale_and_offset(const group *g, float scale, float offset) {
     moments m = moments_of(g, scale, offset);
     float mean_code = m.q / g->importance, mean_rest = m.r / g->importance;
     float spread = m.qq - mean_code * m.q, along = m.rq - mean_code * m.r;
-    float change = spread > 0.25f ? along / spread : 0; // less is rounding: all the codes are equal
+    float change = spread > 0.25F ? along / spread : 0; // less is rounding: all the codes are equal
     return (levels){scale + change, offset + mean_rest - change * mean_code,
                     m.rr - mean_rest * m.r - change * along};
 }
@@ -146,7 +147,7 @@ static levels search_with_offset(const group *g, const struct search *s, float h
     for (int t = 0; t < s->trials; t++) {
         float past = s->from + (float)t * s->step, scale = range / (g->highest_code + past);
         for (int shift = -1; shift <= 1; shift++) {
-            float offset = least + scale * (past / 2 + 0.3f * (float)shift);
+            float offset = least + scale * (past / 2 + 0.3F * (float)shift);
             best = better(best, fit_within(g, scale, offset, highest_offset));
         }
     }

@@ -176,6 +176,8 @@ static const char *beyond_gguf(const td_model_config *config) {
     const td_block_options *o = &config->block;
     if (o->activation != (o->family == TD_GPT ? TD_GELU_TANH : TD_SILU))
         return "an activation other than its family's";
+    if (o->family == TD_QWEN2 && o->heads * o->head_width != o->width)
+        return "a head width other than width / heads in this family";
     bool takes_biases = o->family == TD_LLAMA || o->family == TD_GPT || o->family == TD_QWEN2;
     if ((o->attention_bias || o->feed_forward_bias) && !takes_biases) return "biases in this family";
     if (block_styles[o->family].latent && o->norm_epsilon > MOST_LATENT_EPSILON)

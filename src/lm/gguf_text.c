@@ -107,8 +107,7 @@ static void write_template(failure *f, gguf_metadata *m, const td_model *model) 
 void gguf_read_text_settings(td_context *c, const gguf_metadata *m, td_model *model) {
     failure *f = &c->failure;
     if (!context_ok(c)) return;
-    td_fail(c, TD_ERROR_UNSUPPORTED, "%s: Treadle does not read a GGUF file's tokenizer", m->source);
-    model_take_tokenizer(c, model, m->source, NULL);
+    model_take_tokenizer(c, model, m->source, tokenizer_from_gguf(c, m));
     model->start_id = read_id(gguf_find(f, m, START_KEY), model);
     model->padding_id = read_id(gguf_find(f, m, PADDING_KEY), model);
     read_end_ids(f, m, model);
@@ -120,7 +119,8 @@ static void put_id(failure *f, gguf_metadata *m, const char *key, int32_t id) {
     if (id >= 0) gguf_put_integer(f, m, key, GGUF_U32, id);
 }
 
-// The tokenizer's own end stays the first, if it is one of the model's: chat templates spell it.
+// The tokenizer's own end stays the first if it is added to texts, or is one of the model's: chat templates
+// spell it.
 static void write_end_ids(failure *f, gguf_metadata *m, const td_model *model) {
     int32_t own = read_id(gguf_find(f, m, "%s", end_keys[0]), model);
     size_t count = model->end_ids.count, first = 0;
@@ -129,12 +129,15 @@ static void write_end_ids(failure *f, gguf_metadata *m, const td_model *model) {
         gguf_put_integer(f, m, NULL, GGUF_I32, model->end_ids.items[i]);
         if (model->end_ids.items[i] == own) first = i;
     }
-    for (size_t i = 0; i < count && i < LENGTH(end_keys); i++)
-        put_id(f, m, end_keys[i], model->end_ids.items[(first + i) % count]);
+    size_t kept = gguf_boolean_or(gguf_find(f, m, "tokenizer.ggml.add_eos_token"), false);
+    for (size_t i = 0; i < count && kept + i < LENGTH(end_keys); i++)
+        put_id(f, m, end_keys[kept + i], model->end_ids.items[(first + i) % count]);
 }
 
 void gguf_write_text_settings(failure *f, gguf_metadata *m, const td_model *model) {
-    if (!model->tokenizer && model_has_tokenizer_files(model))
+    if (model->tokenizer)
+        tokenizer_to_gguf(f, m, model->tokenizer, model->config.vocabulary);
+    else if (model_has_tokenizer_files(model))
         fail(f, model->no_tokenizer.status, "%s", model->no_tokenizer.message);
     else
         gguf_put_text(f, m, TOKENIZER_KIND_KEY, "none");

@@ -101,6 +101,9 @@ static bool import_byte_level(importing *in, json model) {
     describe_byte_level(json_put_object(in->description, "decoder"), true);
     json_put_boolean(model, "ignore_merges", named->ignore_merges);
 
+    // The gguf package leaves out an empty list, which is what a tokenizer of single bytes has.
+    if (!gguf_present(find(in, "merges")) && in->bpe->tokens.count <= BYTE_VOCABULARY)
+        return named->adds_start;
     byte_list scratch = {0};
     span pair[2];
     for (gguf_items merges = gguf_items_of(find(in, "merges")); gguf_next(&merges);)
