@@ -14,7 +14,7 @@
 #define MOST_REHEARSAL_SECONDS 2.0
 #define MOST_REHEARSED_FLOPS 5e10 // a larger step is worked out from the machine's pace
 
-#define FILE_SECONDS 0.02 // to sync and rename
+#define FILE_SECONDS 0.005 // to sync and rename, on a solid-state disk
 #define DISK_BYTES_A_SECOND 4e8
 #define SAMPLE_SECONDS_A_PARAMETER 5e-8 // to load the model afterwards and try it
 
