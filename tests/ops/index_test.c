@@ -100,6 +100,9 @@ static void an_index_out_of_range_changes_nothing(void **state) {
     td_put_into(c, x, x, 0, LISTED(c, TD_I32, 0, 3), td_scalar(c, 9));
     assert_refused(c, "put: index 3 is outside axis 0, of size 3");
     assert_holds(c, x, 0, 1, 2);
+    td_scatter_into(c, x, td_ones(c, TD_F32, TD_SHAPE(3)), 0, LISTED(c, TD_I32, 0, 3), td_scalar(c, 9));
+    assert_refused(c, "scatter: index 3 is outside");
+    assert_holds(c, x, 0, 1, 2);
     td_take(c, x, LISTED(c, TD_I64, -4), 0);
     assert_refused(c, "take: index -4 is outside");
     td_gather(c, x, LISTED(c, TD_U64, 1e30), 0);

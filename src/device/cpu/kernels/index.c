@@ -247,16 +247,17 @@ static bool assign_writes(assignment *a, selection *s, const team *t) {
 
 static void run_scatter(worker *w, const launch *l) {
     const operand *x = l->inputs, *y = l->outputs;
+    selection s;
+    select_from(&s, l, y, &l->inputs[2]);
+    if (!indices_are_valid(w, &s)) return;
     if (x->layout && operand_data(x) != operand_data(y)) {
         program copy;
         program_copy(&copy, y->layout->dtype, y->layout->dtype);
         w->cpu->kernels[KERNEL_MAP]->run(w, &(launch){KERNEL_MAP, 1, 1, x, y, &copy});
         team_barrier(w->team);
     }
-    selection s;
-    select_from(&s, l, y, &l->inputs[2]);
     assignment a;
-    if (!indices_are_valid(w, &s) || walk_count(&s.walk) == 0 || !assign_writes(&a, &s, w->team)) return;
+    if (walk_count(&s.walk) == 0 || !assign_writes(&a, &s, w->team)) return;
     if (!s.options->adds)
         transfer_by_size(PUT, &s, &a);
     else if (s.dtype == TD_F32)
