@@ -8,12 +8,13 @@
 #include "treadle/view.h"
 
 // Where an op's copies go: `out` if it passes an into-form's checks and overlaps no input, else a new tensor.
+// An input that is a deferred copy takes its values first, since they may come from `out`.
 static td_tensor *destination(td_context *c, const char *name, td_tensor *out, td_tensor *const *inputs,
                               int count, td_dtype dtype, const td_shape *shape) {
     if (!check_shape(c, name, dtype, shape->rank, shape->sizes)) return NULL;
     bool direct = out != FRESH && op_check_out(c, name, inputs, count, out, dtype, shape->rank, shape->sizes);
     for (int i = 0; direct && i < count; i++)
-        direct = !tensors_may_overlap(inputs[i], out);
+        direct = tensor_settle(c, name, inputs[i]) && !tensors_may_overlap(inputs[i], out);
     return direct ? out : tensor_new(c, dtype, shape->rank, shape->sizes);
 }
 

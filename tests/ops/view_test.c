@@ -103,6 +103,10 @@ static void a_deferred_copy_takes_the_values_at_its_first_use(void **state) {
     assert_holds(c, later, 8, 5);
     assert_holds(c, column, 9, 3);
 
+    td_tensor *line = counting(c, TD_SHAPE(4));
+    later = td_materialize(c, td_narrow(c, line, 0, 0, 2), (td_materialize_options){TD_COPY_AT_FIRST_USE});
+    assert_holds(c, td_concatenate_into(c, line, TD_TENSORS(now, later), 0), 1, 3, 0, 1);
+
     td_tensor *wide = td_expand(c, column, TD_SHAPE(10, 2));
     assert_int_equal(td_materialize_cost(wide), 80);
     assert_true(td_can_materialize(wide, 80) && !td_can_materialize(wide, 79));
