@@ -169,6 +169,10 @@ class Tensor:
     def __repr__(self) -> str:
         return from_text(owned(lib.td_to_text(self._handle, [{}]), lib.td_free))
 
+    def __format__(self, specification: str) -> str:
+        """With a specification, as in {loss:.3f}, a tensor of one element formats as its number."""
+        return format(self.item(), specification) if specification else repr(self)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and self.dtype == DType.bf16:
             raise ValueError("NumPy has no bf16, so it needs a copy")

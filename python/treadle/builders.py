@@ -80,7 +80,19 @@ def _window(name: str) -> _Window:
 
 blackman_window = _window("blackman_window")
 hann_window = _window("hann_window")
-hamming_window = _window("hamming_window")
+
+
+def hamming_window(
+    size: int,
+    dtype: DType = DType.f32,
+    *,
+    symmetric: bool = False,
+    alpha: float | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """alpha - (1 - alpha) cos(t). The default alpha is 0.54."""
+    options = {"dtype": dtype, "symmetric": symmetric, "alpha": nonzero("alpha", alpha)}
+    return apply(lib.td_hamming_window, lib.td_hamming_window_into, out, size, [options])
 
 
 class Generator:

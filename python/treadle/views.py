@@ -7,6 +7,8 @@ from ._calls import MAX_RANK, Sizes, as_axes, as_sizes, checked, from_text, nonz
 from ._library import ffi, lib
 from ._tensor import Operand, Tensor, adopt, handle
 
+_TENSORS = ffi.typeof("td_tensor *[]")
+
 
 def narrow(x: Operand, axis: int, start: int, length: int) -> Tensor:
     return adopt(lib.td_narrow(handle(x), axis, start, length))
@@ -20,9 +22,9 @@ def split(
         outs = [part._handle for part, _ in zip(out, sizes, strict=True)]
         checked(lib.td_split_into(outs, handle(x), axis, list(sizes), len(sizes)))
         return list(out)
-    parts = ffi.new("td_tensor *[]", len(sizes))
-    checked(lib.td_split(handle(x), axis, list(sizes), parts, len(sizes)))
-    return [adopt(part) for part in parts]
+    parts = ffi.new(_TENSORS, len(sizes))
+    lib.td_split(handle(x), axis, tuple(sizes), parts, len(sizes))
+    return [adopt(part) for part in parts] or checked([])  # with no parts, none can report a failure
 
 
 def permute(x: Operand, axes: Sequence[int]) -> Tensor:

@@ -55,6 +55,10 @@ def test_windows(window, reference, draw):
     assert_writes(call, draw.out((size,), dtype), call())
 
 
+def test_hammings_window_with_an_alpha_of_a_half_is_hanns():
+    assert td.hamming_window(9, symmetric=True, alpha=0.5).tolist() == pytest.approx(np.hanning(9), abs=1e-7)
+
+
 @pytest.mark.parametrize("name", ["normal", "uniform", "integers", "permutation", "sample_rows", "dropout"])
 @examples(30)
 def test_a_draw_depends_on_its_seed_and_not_on_layouts(name, draw):

@@ -42,6 +42,7 @@ def test_a_tensor_acts_as_a_python_value():
     assert (len(x), x.ndim, x.size, x.T.strides) == (2, 2, 4, (1, 2))
     assert [row.tolist() for row in x] == x.tolist()
     assert repr(x[1]) == "i64 [2]\n[3, 4]"
+    assert (f"{x[1]}", f"{x[1, 0] / 2:.2f}") == (repr(x[1]), "1.50")
     assert td.tensor(0.1, td.f64).item() == 0.1
     (precise := td.zeros(1, td.f64))[:] = [0.1]
     assert precise.item() == 0.1
@@ -66,6 +67,7 @@ def test_a_tensor_acts_as_a_python_value():
         (lambda x: td.zeros(2**53), MemoryError, "memory"),
         (lambda x: td.pad(x, [(1, 1)], "mirror"), ValueError, "constant, edge, reflect, wrap"),
         (lambda x: td.split(x, [1, 2]), ValueError, "split"),
+        (lambda x: td.split(x, []), ValueError, "split"),
         (lambda x: td.top_k(x, 4), ValueError, "top_k"),
         (lambda x: td.cast(x, td.i8, out=x), ValueError, "out is f32"),
         (lambda x: td.Generator().normal(2, std=0), ValueError, "std"),
