@@ -85,15 +85,15 @@ static void read_tokenizer(td_context *c, td_model *model, const char *folder) {
     char *path = path_join(&c->failure, folder, TOKENIZER_FILE);
     if (!path) return;
     char *config_path = path_join(&c->failure, folder, TOKENIZER_CONFIG_FILE);
-    json root = parse_companion(&c->failure, model, path),
-         config = parse_companion(&c->failure, model, config_path);
-    if (!json_present(root))
+    json config = parse_companion(&c->failure, model, config_path);
+    const companion *file = companion_named(model, TOKENIZER_FILE);
+    if (!file)
         td_fail(c, TD_ERROR_FILE, "%s: it has no " TOKENIZER_FILE ", which text needs; save one there",
                 folder);
-    model_take_tokenizer(c, model, path, context_ok(c) ? tokenizer_from_json(c, root, config) : NULL);
+    model_take_tokenizer(c, model, path,
+                         file ? tokenizer_from_json(c, path, (span){file->bytes, file->size}, config) : NULL);
     json_release(config);
-    json_release(root);
-    if (has_large_tokenizer(model)) system_return_memory(); // parsed, it took ten times its size
+    if (has_large_tokenizer(model)) system_return_memory(); // what its tables left behind as they grew
     td_free(config_path);
     td_free(path);
 }

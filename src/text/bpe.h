@@ -10,7 +10,7 @@ enum { ID_BITS = 21, RANK_BITS = 22, MAX_TOKENS = 1 << ID_BITS, MAX_MERGES = (1 
 
 _Static_assert(MAX_TOKENS == TD_MOST_TOKENS, "the public limit is this one");
 
-enum { NO_TOKEN = -1, BYTE_COUNT = 256 };
+enum { NO_TOKEN = -1, NO_RANK = MAX_MERGES, BYTE_COUNT = 256 };
 
 // Part of a bpe's `text`, with a NUL after it.
 typedef struct stored_text {
@@ -43,7 +43,7 @@ typedef struct bpe {
     int32_t unknown;
 
     // What bpe_finish makes.
-    uint64_t *ranks; // a hash table of left, right and rank + 1
+    uint64_t *ranks; // a hash table of left, right and rank
     int rank_shift;  // from a 64-bit hash to a place in it
     int32_t byte_ids[BYTE_COUNT], fallback_ids[BYTE_COUNT];
 } bpe;
@@ -82,6 +82,23 @@ int fallback_byte(span spelling);
 bool bpe_finish(failure *f, bpe *b);
 void bpe_free(bpe *b);
 
+static inline uint64_t pair_of(int32_t left, int32_t right) {
+    return (uint64_t)left << ID_BITS | (uint64_t)right;
+}
+
+// A pair lies in one of two places, so finding it takes no branch.
+static inline uint64_t *rank_place(const bpe *b, uint64_t pair, int which) {
+    uint64_t hash = pair * 0x9e3779b97f4a7c15;
+    return &b->ranks[(which ? (hash ^ hash >> 32) * 0xc2b2ae3d27d4eb4f : hash) >> b->rank_shift];
+}
+
+static inline uint32_t rank_of(const bpe *b, int32_t left, int32_t right) {
+    uint64_t pair = pair_of(left, right), key = pair << RANK_BITS;
+    uint64_t first = *rank_place(b, pair, 0) ^ key, second = *rank_place(b, pair, 1) ^ key;
+    uint64_t rank = first < second ? first : second;
+    return rank < NO_RANK ? (uint32_t)rank : NO_RANK;
+}
+
 // Working memory for bpe_encode. Its zero value is empty.
 typedef struct bpe_scratch {
     byte_list spelling;
@@ -89,6 +106,10 @@ typedef struct bpe_scratch {
     LIST(uint64_t) heap;
 } bpe_scratch;
 
-// Appends the ids of a word. A word of n symbols takes n log n steps.
-bool bpe_encode(failure *f, const bpe *b, span word, bpe_scratch *scratch, id_list *ids);
+enum { MERGED_TOGETHER = 32 };
+
+// Appends the ids of up to MERGED_TOGETHER words. Those of word i run from bounds[i] to bounds[i + 1] of the
+// list. A word of n symbols takes n log n steps.
+bool bpe_encode(failure *f, const bpe *b, const span *words, size_t count, bpe_scratch *scratch, id_list *ids,
+                size_t *bounds);
 void bpe_scratch_free(bpe_scratch *scratch);

@@ -14,7 +14,8 @@ enum {
     MOST_SPILLED_IDS = 1 << 20,
     LONGEST_CACHED_WORD = 256,
     INLINE_IDS = 3,
-    COPIED_IDS = 4, // an entry's ids are copied with their count, as one vector
+    NOT_YET_KNOWN = INT32_MAX, // as a word's count of ids
+    COPIED_IDS = 4,            // an entry's ids are copied with their count, as one vector
 };
 
 // What one thread keeps.
@@ -48,53 +49,73 @@ static bool append_ids(failure *f, id_list *list, const int32_t *ids, size_t cou
     return true;
 }
 
-// A cache that is full starts again, which also lets it follow a text whose words change.
-static bool encode_word(worker *w, span word) {
+static void remember(worker *w, const span *words, size_t count) {
     failure *f = &w->failure;
-    if (word.length > LONGEST_CACHED_WORD)
-        return bpe_encode(f, &w->tokenizer->bpe, word, &w->scratch, &w->ids);
-    if (2 * w->cache.count >= MOST_CACHE_PLACES ||
-        w->spilled.count + w->cache.long_words.count / sizeof(int32_t) > MOST_SPILLED_IDS) {
-        if (!words_clear(f, &w->cache, w->cache.capacity)) return false;
-        w->spilled.count = 0;
+    size_t bounds[MERGED_TOGETHER + 1];
+    if (!bpe_encode(f, &w->tokenizer->bpe, words, count, &w->scratch, &w->ids, bounds)) return;
+    for (size_t i = 0; i < count; i++) {
+        word_entry *entry = words_enter(f, &w->cache, words[i], &(bool){false});
+        if (!entry) return;
+        const int32_t *ids = w->ids.items + bounds[i];
+        entry->known.count = (int32_t)(bounds[i + 1] - bounds[i]);
+        entry->known.ids[0] = (int32_t)w->spilled.count;
+        if (entry->known.count > INLINE_IDS)
+            append_ids(f, &w->spilled, ids, (size_t)entry->known.count);
+        else
+            memcpy(entry->known.ids, ids, (size_t)entry->known.count * sizeof *ids);
     }
-    bool is_new;
-    word_entry *entry = words_enter(f, &w->cache, word, &is_new);
-    if (!entry) return false;
-    if (!is_new) {
-        const int32_t *known = entry->id_count > INLINE_IDS ? w->spilled.items + entry->ids[0] : entry->ids;
-        return append_ids(f, &w->ids, known, (size_t)entry->id_count);
-    }
-    size_t first = w->ids.count;
-    if (!bpe_encode(f, &w->tokenizer->bpe, word, &w->scratch, &w->ids)) return false;
-    size_t count = w->ids.count - first;
-    entry->id_count = (int32_t)count;
-    if (count <= INLINE_IDS) return memcpy(entry->ids, w->ids.items + first, count * sizeof(int32_t));
-    entry->ids[0] = (int32_t)w->spilled.count;
-    return append_ids(f, &w->spilled, w->ids.items + first, count);
+    w->ids.count = bounds[0];
 }
 
-// Takes words for as long as a glance finds their ids, and returns how many it took.
-static size_t take_known_words(worker *w, span text, const size_t *bounds, size_t count) {
-    const word_table cache = w->cache;
-    int32_t *out = w->ids.items + w->ids.count;
-    size_t i = 0;
-    for (; i < count; i++) {
-        const word_entry *entry = words_glance(&cache, text, bounds[i], bounds[i + 1]);
-        if (!entry || entry->id_count > INLINE_IDS) break;
-        memcpy(out, (const char *)entry + offsetof(word_entry, ids), COPIED_IDS * sizeof *out);
-        out += entry->id_count;
+// Brings the cache to hold every one of these words that is not too long for it, and notes what it held
+// before. A cache that is full starts again, which also lets it follow a text whose words change.
+static void learn_words(worker *w, span text, const size_t *bounds, size_t count, word_ids *found) {
+    if (2 * (w->cache.count + WORD_BATCH) >= MOST_CACHE_PLACES ||
+        w->spilled.count + w->cache.long_words.count / sizeof(int32_t) > MOST_SPILLED_IDS) {
+        if (!words_clear(&w->failure, &w->cache, w->cache.capacity)) return;
+        w->spilled.count = 0;
     }
-    w->ids.count = (size_t)(out - w->ids.items);
-    return i;
+    words_prefetch(&w->cache, text, bounds, count);
+    span unknown[MERGED_TOGETHER];
+    size_t unknown_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        word_entry *entry = words_glance(&w->cache, text, bounds[i], bounds[i + 1]);
+        span word = span_part(text, bounds[i], bounds[i + 1]);
+        bool is_new = false;
+        if (!entry && word.length <= LONGEST_CACHED_WORD)
+            entry = words_enter(&w->failure, &w->cache, word, &is_new);
+        if (is_new && entry) entry->known.count = NOT_YET_KNOWN, unknown[unknown_count++] = word;
+        found[i] = entry ? entry->known : (word_ids){.count = NOT_YET_KNOWN};
+        if (unknown_count == MERGED_TOGETHER) remember(w, unknown, unknown_count), unknown_count = 0;
+    }
+    if (unknown_count > 0) remember(w, unknown, unknown_count);
+}
+
+static bool take_other_word(worker *w, span word, word_ids found) {
+    failure *f = &w->failure;
+    if (word.length > LONGEST_CACHED_WORD)
+        return bpe_encode(f, &w->tokenizer->bpe, &word, 1, &w->scratch, &w->ids, (size_t[2]){0});
+    if (found.count == NOT_YET_KNOWN) {
+        const word_entry *entry = words_enter(f, &w->cache, word, &(bool){false});
+        if (!entry) return false;
+        found = entry->known;
+    }
+    return append_ids(f, &w->ids, found.count > INLINE_IDS ? w->spilled.items + found.ids[0] : found.ids,
+                      (size_t)found.count);
 }
 
 static void take_words(void *user, span text, const size_t *bounds, size_t count) {
     worker *w = user;
-    words_prefetch(&w->cache, text, bounds, count);
-    for (size_t i = 0; i < count && LIST_RESERVE(&w->failure, w->ids, COPIED_IDS * (count - i)); i++) {
-        i += take_known_words(w, text, bounds + i, count - i);
-        if (i < count && !encode_word(w, span_part(text, bounds[i], bounds[i + 1]))) return;
+    word_ids found[WORD_BATCH];
+    learn_words(w, text, bounds, count, found);
+    for (size_t i = 0;
+         i < count && !failed(&w->failure) && LIST_RESERVE(&w->failure, w->ids, COPIED_IDS * (count - i));
+         i++) {
+        int32_t *out = w->ids.items + w->ids.count;
+        for (; i < count && found[i].count <= INLINE_IDS; out += found[i++].count)
+            memcpy(out, &found[i], sizeof *found);
+        w->ids.count = (size_t)(out - w->ids.items);
+        if (i < count) take_other_word(w, span_part(text, bounds[i], bounds[i + 1]), found[i]);
     }
 }
 

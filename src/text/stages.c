@@ -1,23 +1,53 @@
 // Running normalisers and splitters.
 #include "text/stages.h"
 
+#include <stdlib.h>
 #include <utf8proc.h>
+
+enum {
+    LONGEST_DECOMPOSITION = 18,
+    POINT_BITS = 21,
+    ARCHAIC_VOWEL = 0x11a7, // which utf8proc 2.8 loses after a Hangul syllable. It joins with nothing
+};
+
+static int ascending(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+// Puts the waiting marks in their canonical order. utf8proc's own sort is quadratic.
+static void place_marks(stages_run *run) {
+    if (run->marks.count > 1) qsort(run->marks.items, run->marks.count, sizeof(uint64_t), ascending);
+    for (size_t i = 0; i < run->marks.count; i++)
+        (void)LIST_PUSH(run->f, run->points, (int32_t)(run->marks.items[i] & ((1 << POINT_BITS) - 1)));
+    run->marks.count = 0;
+}
+
+static void add_point(stages_run *run, int32_t point) {
+    uint64_t order = (uint64_t)utf8proc_get_property(point)->combining_class << 56;
+    if (order) {
+        order |= (uint64_t)run->marks.count << POINT_BITS;
+        (void)LIST_PUSH(run->f, run->marks, order | (uint64_t)point);
+    } else {
+        place_marks(run);
+        (void)LIST_PUSH(run->f, run->points, point);
+    }
+}
 
 static void append_in_form(stages_run *run, const normaliser *n, span text, byte_list *out) {
     utf8proc_option_t form = UTF8PROC_STABLE | (n->composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
                              (n->compatible ? UTF8PROC_COMPAT : 0);
-    ptrdiff_t count = (ptrdiff_t)text.length, room;
-    do {
-        room = count;
-        if (!LIST_RESERVE(run->f, run->points, (size_t)room + 1)) return;
-        count = utf8proc_decompose((const uint8_t *)text.bytes, (ptrdiff_t)text.length, run->points.items,
-                                   room, form);
-    } while (count > room);
-    ptrdiff_t length = count < 0 ? count : utf8proc_reencode(run->points.items, count, form);
-    if (length < 0)
-        fail(run->f, TD_ERROR_ARGUMENT, "tokenize: %s", utf8proc_errmsg(length));
-    else
-        append_bytes(run->f, out, (span){(const char *)run->points.items, (size_t)length});
+    run->points.count = 0;
+    for (size_t at = 0; at < text.length; at += (size_t)character_at(text.bytes + at).length) {
+        int32_t parts[LONGEST_DECOMPOSITION];
+        ptrdiff_t count = utf8proc_decompose_char(character_at(text.bytes + at).point, parts,
+                                                  LONGEST_DECOMPOSITION, form, NULL);
+        for (ptrdiff_t i = 0; i < count && i < LONGEST_DECOMPOSITION; i++)
+            add_point(run, parts[i]);
+    }
+    place_marks(run);
+    if (failed(run->f) || !LIST_RESERVE(run->f, run->points, 1)) return; // for the NUL that ends the result
+    ptrdiff_t length = utf8proc_reencode(run->points.items, (ptrdiff_t)run->points.count, form);
+    append_bytes(run->f, out, (span){(const char *)run->points.items, (size_t)length});
 }
 
 // ASCII is in every form, and joins with nothing before it. So only the other runs need work, each with the
@@ -26,8 +56,11 @@ static void to_form(stages_run *run, const normaliser *n, span text, byte_list *
     for (size_t at = 0, start, end; at < text.length; at = end) {
         for (start = at; start < text.length && (uint8_t)text.bytes[start] < 0x80;)
             start++;
-        for (end = start; end < text.length && (uint8_t)text.bytes[end] >= 0x80;)
-            end++;
+        for (end = start; end < text.length;) {
+            character next = character_at(text.bytes + end);
+            if (next.length == 1 || (next.point == ARCHAIC_VOWEL && end > start)) break;
+            end += (size_t)next.length;
+        }
         start -= start > at;
         append_bytes(run->f, out, span_part(text, at, start));
         append_in_form(run, n, span_part(text, start, end), out);
@@ -173,5 +206,6 @@ void stages_run_free(stages_run *run) {
     for (int i = 0; i < MAX_STAGES; i++)
         td_free(run->marked[i].items);
     td_free(run->points.items);
+    td_free(run->marks.items);
     match_memory_free(run->matching);
 }

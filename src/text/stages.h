@@ -62,6 +62,7 @@ typedef struct stages_run {
 
     byte_list normalised[2], marked[MAX_STAGES];
     LIST(int32_t) points;
+    LIST(uint64_t) marks; // each a combining class, a position and a code point
     match_memory *matching;
 } stages_run;
 

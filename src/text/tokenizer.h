@@ -57,8 +57,8 @@ void cuts_choose(td_tokenizer *tokenizer, json added);
 // Another reference, which td_tokenizer_destroy gives up. Accepts NULL.
 td_tokenizer *tokenizer_retain(const td_tokenizer *tokenizer);
 
-// The tokenizer that a tokenizer.json describes. `config` is its tokenizer_config.json, and may be absent.
-td_tokenizer *tokenizer_from_json(td_context *c, json root, json config);
+// The tokenizer in the text of a tokenizer.json. `config` is its tokenizer_config.json, and may be absent.
+td_tokenizer *tokenizer_from_json(td_context *c, const char *source, span text, json config);
 
 // The documents tokenizer.json and tokenizer_config.json, which json_release frees.
 json tokenizer_to_json(failure *f, const td_tokenizer *tokenizer);

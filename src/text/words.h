@@ -11,13 +11,15 @@ typedef struct word_key {
     uint64_t low, high;
 } word_key;
 
+typedef struct word_ids {
+    int32_t ids[3]; // or, with more than these, where the encoder keeps them
+    int32_t count;
+} word_ids;
+
 typedef struct word_entry {
     word_key key;
     union {
-        struct {
-            int32_t ids[3]; // or, with more than these, where the encoder keeps them
-            int32_t id_count;
-        };
+        word_ids known;
         uint64_t occurrences;
     };
 } word_entry;

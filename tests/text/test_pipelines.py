@@ -78,6 +78,13 @@ def test_a_megabyte_with_nowhere_to_split(save, ids_of, name):
     assert ids_of(save(pipeline(name)), text) == pipeline(name).encode(text).ids
 
 
+def test_a_megabyte_of_accents_out_of_order(treadle, save):
+    path, pairs = save(pipeline("qwen")), 250_000
+    unordered, ordered = "x" + "\u0301\u0323" * pairs, "x" + "\u0323" * pairs + "\u0301" * pairs
+    ids = treadle("tokenize", path, "-", input=unordered).stdout
+    assert treadle("tokenize", path, "-", "--decode", input=ids).stdout == ordered
+
+
 @pytest.mark.parametrize("ignore_merges", [False, True])
 def test_a_word_that_no_merge_builds(save, ids_of, ignore_merges):
     vocabulary = {"a": 0, "b": 1, "\0": 2, "ab": 3, "aba": 4, "a\0": 5}
@@ -123,8 +130,10 @@ def split_by(pattern):
         ("model.merges", [["a", "nothing"]], '"model.merges[0]" joins "a" and "nothing"'),
         ("model.merges", ["ab"], '"model.merges[0]" must be two tokens'),
         ("model.vocab", {"a": 0, "b": 0}, "gives id 0 to two tokens"),
-        ("model.vocab", {"a": -1}, '"model.vocab.a" must be at least 0'),
-        ("model.vocab", {"a": 2**40}, '"model.vocab.a" must be at most'),
+        ("model.vocab", {"a": -1}, "has id -1, but ids run from 0"),
+        ("model.vocab", {"a": 2**40}, "has id 1099511627776"),
+        ("model.vocab", {"a": 0, "b": None}, "a whole number as item 2"),
+        ("model.vocab", {"a": 0.5}, "is not valid JSON after item 1"),
         ("model.vocab", [], '"model.vocab" must be an object'),
         ("added_tokens", [{"id": 1}], '"added_tokens[0].content" is missing'),
         ("post_processor", {"type": "BertProcessing", "cls": ["a", 9999]}, "is not the id of a token"),
@@ -138,6 +147,19 @@ def test_what_is_lacking_or_malformed_is_named(treadle, save, field, value, word
     message = treadle.error("tokenize", save(pipeline("gpt2"), change), "-", input="a")
     assert "tokenizer.json: " in message
     assert words in message
+
+
+def test_a_damaged_file_is_refused_or_read_and_never_crashes(treadle, tmp_path):
+    whole, path, chance = (
+        pipeline("llama3").to_str(pretty=True).encode(),
+        tmp_path / "cut.json",
+        random.Random(0),
+    )
+    for at in chance.sample(range(len(whole)), 60):
+        path.write_bytes(whole[:at])
+        assert "cut.json" in treadle.error("tokenize", path, "-", input="a")
+        path.write_bytes(whole[:at] + bytes([chance.choice(b'"\\[]{},:\xff')]) + whole[at + 1 :])
+        assert treadle("tokenize", path, "-", input="the a", status=None).returncode in (0, 1)
 
 
 def test_counting_and_bad_input(treadle, save, tmp_path):
