@@ -58,8 +58,9 @@ bool gguf_fail(gguf_value v, td_status status, const char *format, ...) {
 }
 
 static bool expect(const gguf_value *v, bool suits, const char *kind) {
-    if (!v->bytes) return gguf_fail(*v, TD_ERROR_FORMAT, "is missing");
-    return suits ? !failed(v->f) : gguf_fail(*v, TD_ERROR_FORMAT, "must be %s", kind);
+    if (!v->bytes) gguf_fail(*v, TD_ERROR_FORMAT, "is missing");
+    if (!suits) gguf_fail(*v, TD_ERROR_FORMAT, "must be %s", kind);
+    return v->bytes && suits && !failed(v->f);
 }
 
 static uint64_t word_at(const char *bytes, int64_t size) {

@@ -15,14 +15,14 @@ gguf_name gguf_name_of(td_family family, const char *name);
 
 // Files hold latent attention's "latent_up" as each head's key matrix, transposed, and its value matrix.
 // These are their names and shapes, or false for any other parameter.
-bool gguf_latent_parts(const td_block_options *block, const char *name, gguf_tensor parts[2]);
+bool gguf_latent_parts(const td_block_options *o, const char *name, gguf_tensor parts[2]);
 
 // Rotary embedding pairs rows i and i + width / 2 of a head, where most files pair 2i and 2i + 1.
 typedef struct row_order {
     int64_t period, width; // the last `width` of each `period` rows are paired; 0: the orders are the same
 } row_order;
 
-row_order gguf_row_order(const td_block_options *block, const char *name);
+row_order gguf_row_order(const td_block_options *o, const char *name);
 int64_t row_in_file(row_order order, int64_t row);
 
 typedef enum row_direction { TO_FILE, FROM_FILE } row_direction;
@@ -36,10 +36,10 @@ void gguf_write_config(failure *f, gguf_metadata *m, const td_model_config *conf
 
 void gguf_read_rotary(td_context *c, const td_tensor_file *file, const char *architecture,
                       td_model_config *config);
-void gguf_write_rotary(failure *f, gguf_metadata *m, const char *architecture, const td_block_options *block);
+void gguf_write_rotary(failure *f, gguf_metadata *m, const char *architecture, const td_block_options *o);
 
 // Whether the scaling is written as a tensor of each pair's divisor.
-bool gguf_lists_divisors(const td_block_options *block);
+bool gguf_lists_divisors(const td_block_options *o);
 
 // `gguf_key(architecture, "block_count").text` lives to the end of its statement.
 gguf_name gguf_key(const char *architecture, const char *setting);
