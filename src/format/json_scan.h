@@ -8,9 +8,9 @@ typedef struct json_scan {
     const char *at, *end;
 } json_scan;
 
-// The text of the field `key` of the object at `object`. It is empty if there is none, or the text is not
+// The text of the field `key` of the object at `s`. It is empty if there is none, or the text is not
 // JSON.
-json_scan json_scan_field(json_scan object, const char *key);
+json_scan json_scan_field(json_scan s, const char *key);
 
 // Each of these passes white space, and then moves on only if the right thing comes next.
 bool json_scan_mark(json_scan *s, char mark);

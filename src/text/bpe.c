@@ -69,8 +69,9 @@ static bool put_rank(bpe *b, uint64_t pair, uint64_t rank) {
     return false;
 }
 
-static bool fill_ranks(failure *f, bpe *b) {
-    size_t bytes = ((UINT64_MAX >> b->rank_shift) + 1) * sizeof *b->ranks;
+static bool fill_ranks(failure *f, bpe *b, int bits) {
+    size_t bytes = sizeof *b->ranks << bits;
+    b->rank_shift = 64 - bits;
     td_free(b->ranks);
     if (!(b->ranks = allocate(f, bytes))) return false;
     memset(b->ranks, 0xff, bytes);
@@ -83,10 +84,11 @@ static bool fill_ranks(failure *f, bpe *b) {
 bool bpe_finish(failure *f, bpe *b) {
     if (b->merges.count > MAX_MERGES)
         return fail(f, TD_ERROR_UNSUPPORTED, "a tokenizer has at most %d merges", MAX_MERGES);
-    for (b->rank_shift = __builtin_clzll(9 * b->merges.count / 4 + 1); !fill_ranks(f, b) && !failed(f);
-         b->rank_shift--)
-        if (b->rank_shift <= 64 - RANK_BITS - 4)
-            fail(f, TD_ERROR_UNSUPPORTED, "a tokenizer's merges cannot be hashed");
+    int bits = 1;
+    while (((size_t)1 << bits) < 9 * b->merges.count / 4)
+        bits++;
+    while (!failed(f) && !fill_ranks(f, b, bits))
+        if (++bits > RANK_BITS + 4) fail(f, TD_ERROR_UNSUPPORTED, "a tokenizer's merges cannot be hashed");
     byte_list spelling = {0};
     for (int byte = 0; byte < BYTE_COUNT && !failed(f); byte++, spelling.count = 0) {
         char fallback[sizeof "<0x00>"];

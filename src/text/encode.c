@@ -69,10 +69,10 @@ static void remember(worker *w, const span *words, size_t count) {
 
 // Brings the cache to hold every one of these words that is not too long for it, and notes what it held
 // before. A cache that is full starts again, which also lets it follow a text whose words change.
-static void learn_words(worker *w, span text, const size_t *bounds, size_t count, word_ids *found) {
+static bool learn_words(worker *w, span text, const size_t *bounds, size_t count, word_ids *found) {
     if (2 * (w->cache.count + WORD_BATCH) >= MOST_CACHE_PLACES ||
         w->spilled.count + w->cache.long_words.count / sizeof(int32_t) > MOST_SPILLED_IDS) {
-        if (!words_clear(&w->failure, &w->cache, w->cache.capacity)) return;
+        if (!words_clear(&w->failure, &w->cache, w->cache.capacity)) return false;
         w->spilled.count = 0;
     }
     words_prefetch(&w->cache, text, bounds, count);
@@ -89,6 +89,7 @@ static void learn_words(worker *w, span text, const size_t *bounds, size_t count
         if (unknown_count == MERGED_TOGETHER) remember(w, unknown, unknown_count), unknown_count = 0;
     }
     if (unknown_count > 0) remember(w, unknown, unknown_count);
+    return !failed(&w->failure);
 }
 
 static bool take_other_word(worker *w, span word, word_ids found) {
@@ -107,7 +108,7 @@ static bool take_other_word(worker *w, span word, word_ids found) {
 static void take_words(void *user, span text, const size_t *bounds, size_t count) {
     worker *w = user;
     word_ids found[WORD_BATCH];
-    learn_words(w, text, bounds, count, found);
+    if (!learn_words(w, text, bounds, count, found)) return;
     for (size_t i = 0;
          i < count && !failed(&w->failure) && LIST_RESERVE(&w->failure, w->ids, COPIED_IDS * (count - i));
          i++) {
