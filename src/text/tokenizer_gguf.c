@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "tensor/context.h"
@@ -248,6 +249,7 @@ static void export_tokens(failure *f, gguf_metadata *m, const bpe *b, int64_t vo
         char padding[32];
         snprintf(padding, sizeof padding, "[PAD%d]", id);
         span spelling = bpe_has_id(b, id) ? bpe_spelling(b, id) : span_of(padding);
+        if (memchr(spelling.bytes, 0, spelling.length)) cannot_hold(f, "a token's spelling holds a NUL");
         gguf_put_text_bytes(f, m, NULL, spelling.bytes, spelling.length);
     }
     gguf_put_array(f, m, KEY("token_type"), GGUF_I32);

@@ -9,7 +9,10 @@ import gguf
 import numpy as np
 import pytest
 import torch
+from pipelines import byte_level, pipeline
 from test_models import CONTEXT, FAMILIES, LINEAR, LLAMA3, NARROW_YARN, SHARED, WINDOW, YARN
+from tokenizers import Tokenizer
+from tokenizers.pre_tokenizers import Digits
 from transformers import AutoConfig, AutoModelForCausalLM
 
 PROGRAMS = os.environ.get("LLAMA_CPP") or None
@@ -87,12 +90,13 @@ def test_llama_cpp_continues_as_treadle_does_with_what_it_trained(treadle, home,
     assert (
         their_results(path, PROMPT)[0] == treadle.summary("tokenize", folder, tmp_path / "prompt.txt")["ids"]
     )
-    theirs = run(
-        "llama-completion", "-m", path, "-p", "Line 3", "-n", 40, "--temp", 0, "--no-display-prompt", *EXACT
-    )
+    # It may exit before it has printed everything, so the ids come from its saved session.
+    session = ["--prompt-cache", tmp_path / "session", "--prompt-cache-all"]
+    run("llama-completion", "-m", path, "-p", "Line 3", "-n", 42, "--temp", 0, *session, *EXACT)
+    theirs = np.fromfile(tmp_path / "session", np.int32, offset=12).tolist()
     for model in (folder, path):
-        ours = treadle.summary("generate", model, "Line 3", "--temperature", 0, "--max-tokens", 40)["text"]
-        assert ours.rstrip("\n") == theirs.decode(errors="replace").rstrip("\n")
+        ours = treadle.summary("generate", model, "Line 3", "--temperature", 0, "--max-tokens", 40)
+        assert ours["ids"] == theirs[ours["prompt_tokens"] :][:40]
 
 
 @pytest.mark.parametrize(
@@ -190,3 +194,18 @@ def test_the_other_families_quantise_likewise(treadle, home, tmp_path, family, s
     treadle("convert", folder, tmp_path / "model.gguf")
     assert_no_worse(treadle, tmp_path / "model.gguf", tmp_path, "q4_k_m")
     assert_runs_as_in_llama_cpp(treadle, home, tmp_path / "ours.gguf")
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama2", "llama3", "qwen", "smollm2", "deepseek3"])
+def test_llama_cpp_gives_the_ids_of_each_kind_of_tokenizer(treadle, home, tmp_path, name):
+    # llama.cpp needs a token for every byte, and ends a token's spelling at a NUL.
+    whole = byte_level(Digits(individual_digits=True), regex=True) if name == "smollm2" else pipeline(name)
+    tokenizer = Tokenizer.from_str(whole.to_str().replace("\\u0000", "\\ue123"))
+    text = "The  tokens, and 12345 of the\n\n café's aaaa--x?! 😀  "
+    folder = save_random(home, tmp_path / "model", "llama", {"vocab_size": tokenizer.get_vocab_size() + 3})
+    (folder / "tokenizer_config.json").unlink()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    treadle("convert", folder, tmp_path / "model.gguf")
+    (tmp_path / "text.txt").write_bytes(text.encode())
+    ours = treadle.summary("tokenize", tmp_path / "model.gguf", tmp_path / "text.txt")["ids"]
+    assert their_results(tmp_path / "model.gguf", text)[0] == ours == tokenizer.encode(text).ids
