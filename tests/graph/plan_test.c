@@ -194,8 +194,7 @@ static void activations_borrow_the_gradients_that_are_written_later(void **state
         td_backward(c, deep_loss(c, x, weights, DEPTH), NULL);
         plans[i] = td_capture_end(c, FUSED);
     }
-    assert_true(td_plan_bytes(plans[0]) + DEPTH / 2 * ROWS * SIZE * sizeof(float) <=
-                td_plan_bytes(plans[1]));
+    assert_true(td_plan_bytes(plans[0]) + DEPTH / 2 * ROWS * SIZE * sizeof(float) <= td_plan_bytes(plans[1]));
     for (int i = 0; i < 2; i++) {
         td_replay(c, plans[i]);
         for (int layer = 0; layer < DEPTH; layer++)

@@ -81,14 +81,15 @@ INLINE void FOLD(improve_bests)(bool largest, ELEMENT *bests, const ELEMENT *x, 
     vec best = vec_load(bests);
     ivec nans = {0};
     for (int64_t row = 0; row < rows; row++) {
-        FOLD(vector) next = (FOLD(vector))vec_load(x + row * stride), old = (FOLD(vector))best;
+        FOLD(vector) next = (FOLD(vector))vec_load(x + row * stride);
 #if FLOAT_BITS
         nans |= (ivec)(next != next);
 #endif
         if (FLOAT_BITS == 32)
             best = largest ? vec_max((vec)next, best) : vec_min((vec)next, best);
         else
-            best = vec_select((ivec)(largest ? next > old : next < old), (vec)next, best);
+            best = vec_select((ivec)(largest ? next > (FOLD(vector))best : next < (FOLD(vector))best),
+                              (vec)next, best);
     }
     vec_store(bests, (vec)((ivec)best | nans));
 }
@@ -108,7 +109,7 @@ INLINE void FOLD(improve_positions)(bool largest, ELEMENT *bests, int64_t *posit
     __typeof__(winner[0]) winners[ELEMENTS];
     memcpy(winners, &winner, sizeof winners);
     _Pragma("GCC unroll 1") for (int i = 0; i < ELEMENTS; i++) {
-        int64_t found = winners[i], old = positions[i];
+        int64_t found = (uint8_t)winners[i], old = positions[i];
         positions[i] = found ? first + found - 1 : old;
     }
 }
@@ -116,16 +117,17 @@ INLINE void FOLD(improve_positions)(bool largest, ELEMENT *bests, int64_t *posit
 INLINE void FOLD(search_rows)(reduction r, results into, matrix x, int64_t rows, int64_t columns,
                               int64_t first) {
     ELEMENT *bests = into.values;
-    for (int64_t row = 0; columns >= ELEMENTS && row < rows; row += BAND) {
+    const bool largest = seeks_largest(r);
+    for (int64_t row = 0, stride = x.row_stride; columns >= ELEMENTS && row < rows; row += BAND) {
         for (int64_t next = 0; next < columns; next += ELEMENTS) {
             int64_t column = smaller(next, columns - ELEMENTS), band = smaller(BAND, rows - row);
             const ELEMENT *block = (const ELEMENT *)x.data + row * x.row_stride + column;
+            ELEMENT *own = bests + column;
+            int64_t *positions = gives_position(r) ? into.positions + column : NULL;
             if (gives_position(r))
-                FOLD(improve_positions)
-                (seeks_largest(r), bests + column, into.positions + column, block, x.row_stride, band,
-                 first + row);
+                FOLD(improve_positions)(largest, own, positions, block, stride, band, first + row);
             else
-                FOLD(improve_bests)(seeks_largest(r), bests + column, block, x.row_stride, band);
+                FOLD(improve_bests)(largest, own, block, stride, band);
         }
     }
     for (int64_t row = 0; columns < ELEMENTS && row < rows; row++) {
