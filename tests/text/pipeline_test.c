@@ -20,7 +20,7 @@ static const char SENTENCEPIECE[] =
     "'model': {'unk_token': '<unk>', 'byte_fallback': true, 'fuse_unk': true,"
     "'vocab': {'<unk>': 0, '<s>': 1, '</s>': 2, '<0x0A>': 3, '" MARK "': 4, 'a': 5, 'b': 6, '" MARK
     "a': 7, 'ab': 8,"
-    "'\\u0000': 9}, 'merges': [['a', 'b'], ['" MARK "', 'a']]}}";
+    "'c': 9}, 'merges': [['a', 'b'], ['" MARK "', 'a']]}}";
 
 static const char MANY_STAGES[] =
     "{'added_tokens': [{'content': 'B', 'lstrip': true}],"
