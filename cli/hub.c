@@ -20,6 +20,11 @@ static const char *const settings_files[] = {"generation_config.json", "tokenize
 static const char *const tokenizer_files[] = {"tokenizer_config.json", "special_tokens_map.json",
                                               "chat_template.jinja", NULL};
 
+// Treadle reads none of these. Without them, a model that has no tokenizer.json would be converted as if it
+// had no tokenizer at all.
+static const char *const older_tokenizer_files[] = {"tokenizer.model", "vocab.json", "merges.txt",
+                                                    "added_tokens.json", NULL};
+
 // Plain names with slashes between them.
 static bool is_plain_path(const char *text) {
     size_t length = strcspn(text, "/");
@@ -110,6 +115,7 @@ static void gather(gathering *g, const char *file, model_need need) {
             td_model_config_load(g->c, cache_snapshot(&g->repository).text);
         obtain_all(g, settings_files);
         obtain_all(g, tokenizer_files);
+        if (cache_presence(&g->repository, "tokenizer.json") == ABSENT) obtain_all(g, older_tokenizer_files);
         require_weights(g);
         for (const char *const *name = settings_files; *name; name++)
             g->unsure |= cache_presence(&g->repository, *name) == PRESENCE_UNKNOWN;

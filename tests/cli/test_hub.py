@@ -131,6 +131,14 @@ def test_the_index_says_which_shards_to_download(treadle, hub, text, expected):
     assert [len(hub.downloads(f"{name}.safetensors")) for name in ("a", "b", "stray")] == [1, 1, 0]
 
 
+def test_converting_does_not_lose_a_tokenizer_of_an_older_form(treadle, hub):
+    del hub.files["tokenizer.json"]
+    hub.files["tokenizer.model"] = b"pieces"
+    assert "no tokenizer.json" in last_line(treadle, "convert", NAME, "out.gguf")
+    treadle("convert", NAME, "out")
+    assert Path("out/tokenizer.model").read_bytes() == b"pieces"
+
+
 def test_a_model_that_cannot_run_is_refused_before_its_weights(treadle, hub, text):
     hub.files["config.json"] = b'{"model_type": "mamba"}'
     assert '"mamba"' in treadle.error("eval", NAME, text)
