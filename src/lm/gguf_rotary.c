@@ -22,6 +22,10 @@ static void read_divisors(td_context *c, const td_tensor_file *file, td_block_op
         td_fail(c, TD_ERROR_UNSUPPORTED,
                 "%s: Treadle takes no \"" GGUF_DIVISORS_NAME "\" with YaRN, or for over %d pairs", file->path,
                 TD_MAX_LISTED_PAIRS);
+    const td_tensor_entry *entry = td_tensor_file_find(file, GGUF_DIVISORS_NAME);
+    if (!stored_encoding(entry))
+        td_fail(c, TD_ERROR_FORMAT, "%s: \"" GGUF_DIVISORS_NAME "\" is %s, where it should be f32",
+                file->path, entry->dtype_name);
     td_scope scope = td_scope_begin(c);
     td_tensor *stored = td_empty(c, TD_F32, TD_SHAPE(pairs));
     const float *divisors = td_const_data(c, td_tensor_file_read_into(c, stored, file, GGUF_DIVISORS_NAME));

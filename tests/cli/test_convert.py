@@ -212,6 +212,7 @@ ONES = (np.ones(256, np.float32), Type.F32)
         ({}, {"token_embd.weight": None}, 'lacks "token_embd.weight"'),
         ({}, {"blk.0.post_ffw_norm.weight": ONES}, '"blk.0.post_ffw_norm.weight" has no place'),
         ({}, {"rope_freqs.weight": ONES}, '"rope_freqs.weight" has shape [256]'),
+        ({}, {"rope_freqs.weight": (np.ones(16, np.int32), Type.I32)}, '"rope_freqs.weight" is i32'),
         ({}, {"blk.0.ffn_up.weight": (np.zeros((288, 136), np.uint8), Type.IQ4_XS)}, "is iq4_xs"),
     ],
 )
