@@ -77,7 +77,7 @@ FUNCTION(minimum, 2, {"a", "b"}, RULE_ANY, "a < b || isnan(a) ? a : b",
 FUNCTION(maximum, 2, {"a", "b"}, RULE_ANY, "a > b || isnan(a) ? a : b",
          {"maximum_gradient(g, a, b)", "maximum_gradient(g, b, a)"}, .onnx = "Max")
 FUNCTION(clip, 3, {"x", "low", "high"}, RULE_ANY, "minimum(maximum(x, low), high)",
-         {"x >= low && x <= high ? g : 0", "x < low && low < high ? g : 0", "x > high || high < low ? g : 0"},
+         {"x >= low && x <= high ? g : 0", "x < low && low <= high ? g : 0", "x > high || high < low ? g : 0"},
          .onnx = "Clip")
 FUNCTION(truncate_divide, 2, {"a", "b"}, RULE_NUMBER, "trunc(a / b)", {"0", "0"},
          .on_integers = "quotient(a, b)", .onnx = "Div")

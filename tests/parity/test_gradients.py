@@ -210,6 +210,11 @@ def check_gradients(draw, call, function, reference):
         np.testing.assert_allclose(actual[defined], gradient[defined], rtol=0, atol=tolerance)
 
 
+def clip(x, low, high):
+    """At a limit, x takes the whole gradient. PyTorch's versions differ there."""
+    return torch.where((x > high) | (high < low), high, torch.where(x < low, low, x))
+
+
 def has_gradient(name):
     operands = [td.ones(1)] * td.element_functions()[name]
     return name == "where" or (
@@ -222,7 +227,7 @@ def has_gradient(name):
 def test_element_gradients(name, draw):
     def reference(*operands):
         tensors = [x if torch.is_tensor(x) else torch.tensor(x, dtype=float) for x in operands]
-        return element(name)(*torch.broadcast_tensors(*tensors))
+        return (clip if name == "clip" else element(name))(*torch.broadcast_tensors(*tensors))
 
     operands = element_operands(draw, name)
     if name == "power" and isinstance(operands[1], Array):  # so that no term of a sum overflows in f16
