@@ -38,7 +38,7 @@ int devices_command(int argc, const char **argv) {
     static td_device_info all[MOST_DEVICES];
     const usage devices_usage = {
         .description =
-            "Lists the CPU's instruction sets, the best first, and the GPUs, and says why one cannot be "
+            "Lists the CPU's instruction sets, the best first, and the GPUs, and says why one cannot be\n"
             "used. Each name is a value for --device.",
         .example = "treadle devices --json",
         .options = (const option[]){{0}},

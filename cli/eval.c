@@ -57,7 +57,8 @@ int eval_command(int argc, const char **argv) {
         .description =
             "Gives a model's mean loss over every token of a UTF-8 text but the first. Of records, such as\n"
             "conversations, it scores what `treadle train` would train. FILE may be a pipe.",
-        .example = "treadle eval my-model held-out.txt\ntreadle eval tuned held-out.txt --against my-model",
+        .example =
+            "treadle eval my-model held-out.txt\ntreadle eval small.gguf held-out.txt --against my-model",
         .options = options,
         .computes = true,
         .takes_base = true,

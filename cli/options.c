@@ -4,6 +4,7 @@
 #include <popt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "terminal.h"
 
@@ -94,7 +95,8 @@ static void print_option(const option *o) {
 }
 
 static void print_help(const usage *u) {
-    print("Usage: treadle %s %s", line.command, u->operands ? u->operands : "");
+    print("Usage: treadle %s", line.command);
+    if (u->operands) print(" %s", u->operands);
     for (const option *o = line.options; o < line.options + line.count; o++)
         if (o->required) print(" --%s %s", o->name, o->placeholder);
     print(" [options]\n\n%s\n", u->description);
@@ -162,7 +164,7 @@ static int parse_choice(const option *o, const char *text) {
     const char *choice = o->placeholder;
     for (int position = 0;; position++) {
         size_t length = strcspn(choice, "|");
-        if (length == strlen(text) && strncmp(choice, text, length) == 0) return position;
+        if (length == strlen(text) && strncasecmp(choice, text, length) == 0) return position;
         if (!choice[length]) usage_error("--%s takes one of %s, not \"%s\"", o->name, o->placeholder, text);
         choice += length + 1;
     }

@@ -55,7 +55,7 @@ int run_command(int argc, const char **argv) {
             "Runs an ONNX model. Each INPUT is a .npy or ONNX .pb file, given in the model's order or as\n"
             "name=file. `treadle inspect MODEL.onnx` lists the inputs and their shapes.",
         .example =
-            "treadle run model.onnx image.npy --out results\n"
+            "treadle run classifier.onnx image.npy --out scores\n"
             "treadle run model.onnx input_ids=ids.npy attention_mask=mask.npy --out results --repeat 20",
         .options = options,
         .computes = true,

@@ -160,7 +160,7 @@ def test_the_default_type_is_the_sources(treadle, home, tmp_path):
 
 
 def test_a_quantised_file_can_be_tuned(treadle, home, tmp_path):
-    treadle("convert", home / "model", tmp_path / "in.gguf", "--type", "q4_k_m")
+    treadle("convert", home / "model", tmp_path / "in.gguf", "--type", "Q4_K_M")  # llama.cpp's spelling
     length = ["--steps", 5, "--batch", 2, "--val", "none"]
     treadle("train", home / "text.txt", "--from", tmp_path / "in.gguf", "--out", tmp_path / "out", *length)
     assert loss_of(treadle, home, tmp_path / "out") < loss_of(treadle, home, tmp_path / "in.gguf")
