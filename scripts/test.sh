@@ -39,7 +39,7 @@ need_arm_libraries() {
 
 test_native() {
     need_packages g++ git dataset-fashion-mnist openssl man-db zsh dpkg-dev file graphviz openmpi-bin
-    need_packages chromium chromium-driver
+    need_packages chromium chromium-driver curl
     build_with_python -DTREADLE_TESTS=ON
     c_tests_on_each_isa "$root/build"
     TREADLE="$root/build/treadle" "$tools/bin/python" -m pytest "$root/tests" --ignore "$root/tests/parity"

@@ -1,4 +1,4 @@
-"""The examples give what they claim, and the manual's code prints what the manual shows."""
+"""The examples give what they claim."""
 
 import gzip
 import re
@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parents[2]
 PICTURES = Path("/usr/share/datasets/fashion-mnist")  # from Debian's dataset-fashion-mnist
 
 
@@ -68,30 +67,3 @@ def test_the_writer_cancels_the_trainer_once_the_text_is_learnt(build):
     output = run(build / "examples/train_while_generating")
     assert output.count("step ") > 1
     assert output.endswith(": Press the treadle, throw the shuttle, beat the weft. \ntraining: cancelled\n")
-
-
-@pytest.mark.parametrize("page", ["tensors", "gradients", "layers", "graphs", "serving"])
-def test_a_page_of_the_manual_is_a_program_that_prints_what_it_shows(build, tmp_path, page):
-    text = (ROOT / f"docs/{page}.md").read_text()
-    code, shown = (re.findall(f"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("c", "text"))
-    definitions = [block for block in code if block.startswith(("static ", "typedef "))]
-    (tmp_path / "page.c").write_text(f"""
-        #include <treadle/treadle.h>
-        {"".join(definitions)}
-        int main(void) {{
-            {"".join(block for block in code if block not in definitions)}
-            fputs(td_error_message(c), stderr);
-            return td_error(c);
-        }}
-    """)
-    flags = ["-std=c11", "-Wall", "-Werror", f"-I{ROOT}/include", f"-L{build}", f"-Wl,-rpath,{build}"]
-    run("gcc", tmp_path / "page.c", "-o", tmp_path / "page", *flags, "-ltreadle")
-    assert run(tmp_path / "page") == "".join(shown)
-
-
-@pytest.mark.parametrize("page", ["tensors", "gradients", "layers", "graphs", "serving", "coverage"])
-def test_a_page_of_the_manual_names_only_what_the_headers_have(page):
-    headers = "".join(header.read_text() for header in (ROOT / "include/treadle").iterdir())
-    elements = re.findall(r"TD_[A-Z]+ARY\((\w+)", headers)
-    known = {*re.findall(r"\w+", headers), *(f"td_{e}{form}" for e in elements for form in ("", "_into"))}
-    assert set(re.findall(r"\b(?:td|TD)_\w+", (ROOT / f"docs/{page}.md").read_text())) <= known

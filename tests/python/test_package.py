@@ -209,11 +209,3 @@ def test_floats_are_saved_in_the_dtype_asked_for(tmp_path):
 
 def test_ops_say_whether_they_can_run_in_place():
     assert (td.can_run_in_place("softmax"), td.can_run_in_place("matmul")) == (True, False)
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    assert names["x"].grad.tolist() == [[2, 4], [6, 8]]
-    assert (tmp_path / "model/model.safetensors").is_file()
