@@ -4,9 +4,13 @@
 // compute in f32 and are rounded once. Integers wrap around, and nothing traps. Every function with a float
 // result has a gradient. docs/elements.md gives each one's dtypes and accuracy.
 //
-// td_NAME returns a new contiguous tensor of the current scope. td_NAME_into writes the same values to `out`
-// and returns it: `out` has the result's dtype and shape and any strides, and may overlap the operands in any
-// way. An into-form has no gradient, so it refuses tracked tensors while tracking is on.
+// td_NAME returns a new tensor of the current scope, without gaps. As in NumPy it keeps the operands' layout:
+// if all that are not broadcast have their axes in one order in memory, so has the result. Otherwise it is
+// contiguous.
+//
+// td_NAME_into writes the same values to `out` and returns it: `out` has the result's dtype and shape and any
+// strides, and may overlap the operands in any way. An into-form has no gradient, so it refuses tracked
+// tensors while tracking is on.
 //
 // Both fail on a NULL or encoded operand, shapes that do not broadcast, or dtypes that the function lacks.
 #ifndef TREADLE_ELEMENT_H
@@ -122,9 +126,9 @@ TD_BINARY(swiglu, gate, up); // silu(gate) * up
 #undef TD_BINARY
 #undef TD_TERNARY
 
-// x in another dtype, or x itself if it has that one. Floats round to nearest even. A float becomes an
-// integer by truncation, stopping at the dtype's limits, and NaN becomes 0. An integer wraps around into a
-// narrower one. All but zero become true.
+// x in another dtype, laid out as above, or x itself if it has that one. Floats round to nearest even. A
+// float becomes an integer by truncation, stopping at the dtype's limits, and NaN becomes 0. An integer wraps
+// around into a narrower one. All but zero become true.
 td_tensor *td_cast(td_context *c, td_tensor *x, td_dtype dtype);
 td_tensor *td_cast_into(td_context *c, td_tensor *out, td_tensor *x); // to out's dtype
 

@@ -53,11 +53,16 @@ td_tensor *td_wrap(td_context *c, td_dtype dtype, td_shape shape, void *data, td
 td_tensor *td_wrap_device(td_context *c, td_dtype dtype, td_shape shape, td_device_buffer buffer,
                           td_wrap_options options);
 
-// The address of element [0, 0, ...], valid while x lives. td_data is for writing: it counts as a write,
-// and fails on a read-only tensor. Both fail under capture and on an encoded tensor. On a GPU td_data fails,
-// and td_const_data gives a copy, with x's strides, that lasts until the current scope ends.
+// x's elements in row-major order, valid while x lives. Both fail unless x is contiguous, which a view, or an
+// element function of one, may not be: see td_contiguous. They also fail under capture and on an encoded
+// tensor. td_data is for writing: it counts as a write, and fails on a read-only tensor. On a GPU td_data
+// fails, and td_const_data gives a copy that lasts until the current scope ends.
 void *td_data(td_context *c, td_tensor *x);
 const void *td_const_data(td_context *c, td_tensor *x);
+
+// The same for any layout: the address of element [0, 0, ...], from which td_stride leads to the others.
+void *td_strided_data(td_context *c, td_tensor *x);
+const void *td_strided_const_data(td_context *c, td_tensor *x);
 
 TD_API_END
 #endif

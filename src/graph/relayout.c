@@ -1,13 +1,13 @@
 // Laying a value out as a later copy would. A convolution wants its image padded and with the channels last,
-// and element ops give neither; after this pass, the step that makes the image writes it so.
+// and element ops do not pad it; after this pass, the step that makes the image writes it so.
 #include "graph/graph.h"
 
-// Whether a place names each element of its value once, with its axes out of order.
-static bool is_permuted_whole(const graph *g, const place *p) {
+// Whether a place names each element of its value once, with its axes in any order.
+static bool names_each_once(const graph *g, const place *p) {
     const layout *l = &p->layout;
     int64_t count = layout_count(l);
-    return !layout_is_contiguous(l) && !layout_may_repeat(l) && l->offset == 0 &&
-           layout_extent(l).end == count && (size_t)(count * dtype_size(l->dtype)) == value_at(g, p)->bytes;
+    return !layout_may_repeat(l) && l->offset == 0 && layout_extent(l).end == count &&
+           (size_t)(count * dtype_size(l->dtype)) == value_at(g, p)->bytes;
 }
 
 // The longest axis step of `from` that fits in `distance`, or ABSENT.
@@ -61,7 +61,7 @@ static bool can_move(const graph *g, int position, const place *source, const pl
     const value *v = value_at(g, source);
     if (!value_is_simple(v) || value_at(g, target)->outside || source->value == target->value ||
         source->layout.dtype != target->layout.dtype ||
-        !layout_same_shape(&source->layout, &target->layout) || !is_permuted_whole(g, source))
+        !layout_same_shape(&source->layout, &target->layout) || !names_each_once(g, source))
         return false;
     for (int i = v->first_use; i <= v->last_use; i++) {
         step *s = g->steps.items[i];

@@ -2,6 +2,7 @@
 #include "ops/element.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -112,13 +113,51 @@ static td_tensor *apply_flat(td_context *c, function_id id, td_tensor *out, td_t
     return out;
 }
 
+// The layout without gaps that has the result's shape, and its axes in the order of an operand's in memory.
+static layout packed_like(const layout *result, const layout *x) {
+    layout l = *result, like = layout_broadcast(x, l.rank, l.sizes);
+    for (int axis = 0; axis < l.rank; axis++) {
+        l.strides[axis] = 1;
+        for (int other = 0; other < l.rank; other++)
+            if (llabs(like.strides[other]) < llabs(like.strides[axis])) l.strides[axis] *= l.sizes[other];
+    }
+    return l;
+}
+
+// A new result takes the order of axes that its operands agree on, so that nothing is transposed. Those that
+// are broadcast have no say.
+static void follow_operands(layout *result, td_tensor *const *operands, int count) {
+    layout agreed;
+    bool has_order = false;
+    for (int i = 0; i < count; i++) {
+        const layout *l = &operands[i]->layout;
+        if (layout_count(l) != layout_count(result)) continue;
+        if (layout_is_contiguous(l)) return;
+        if (layout_may_repeat(l)) continue;
+        layout own = packed_like(result, l);
+        if (has_order && !layout_equal(&own, &agreed)) return;
+        agreed = own, has_order = true;
+    }
+    if (has_order && !layout_is_contiguous(&agreed)) *result = agreed;
+}
+
+// op_apply for a map, whose new result is laid out as its operands are.
+static td_tensor *apply_map(td_context *c, const op *o, const program *p, td_tensor *const *operands,
+                            td_tensor *out, td_dtype dtype, int rank, const int64_t *sizes) {
+    if (out != FRESH || rank < 2) return op_apply(c, o, p, operands, p->input_count, out, dtype, rank, sizes);
+    td_tensor *y = tensor_new(c, dtype, rank, sizes);
+    if (!y) return NULL;
+    follow_operands(&y->layout, operands, p->input_count);
+    return op_apply_to(c, o, p, operands, p->input_count, &y, 1) ? y : NULL;
+}
+
 td_tensor *element_apply(td_context *c, function_id id, td_tensor *out, td_tensor *const *operands) {
     td_tensor *done = apply_flat(c, id, out, operands);
     if (done) return done;
     element_call call;
     if (!prepare_call(c, &call, id, operands)) return NULL;
-    return op_apply(c, &element_ops[id], &call.program, operands, element_functions[id].arity, out,
-                    call.dtype, call.shape.rank, call.shape.sizes);
+    return apply_map(c, &element_ops[id], &call.program, operands, out, call.dtype, call.shape.rank,
+                     call.shape.sizes);
 }
 
 #define PARAMETERS_1 td_tensor *x
@@ -142,7 +181,8 @@ static td_tensor *convert(td_context *c, const op *o, td_tensor *out, td_tensor 
                           const layout *shape) {
     program p = {0};
     program_copy(&p, x->layout.dtype, dtype);
-    return op_apply(c, o, &p, &x, 1, out, dtype, shape->rank, shape->sizes);
+    return o == &cast_op ? apply_map(c, o, &p, &x, out, dtype, shape->rank, shape->sizes)
+                         : op_apply(c, o, &p, &x, 1, out, dtype, shape->rank, shape->sizes);
 }
 
 td_tensor *td_cast(td_context *c, td_tensor *x, td_dtype dtype) {

@@ -18,7 +18,7 @@ td_tensor *as_ids(td_context *c, const char *name, const char *argument, td_tens
     if (!dtype_is_integer(x->layout.dtype))
         return refuse(c, "%s: %s is %s, not an integer tensor", name, argument,
                       td_dtype_name(x->layout.dtype));
-    return x->layout.dtype == TD_I32 ? td_contiguous(c, x) : td_cast(c, td_cast(c, x, TD_F64), TD_I32);
+    return td_contiguous(c, x->layout.dtype == TD_I32 ? x : td_cast(c, td_cast(c, x, TD_F64), TD_I32));
 }
 
 td_tensor *as_factor(td_context *c, td_tensor *x, td_dtype dtype) {

@@ -121,13 +121,37 @@ const char *tensor_on_host(td_context *c, const td_tensor *x) {
     return context_ok(c) ? copy + (bytes ? x->layout.offset - reach.first : 0) * size : NULL;
 }
 
-const void *td_const_data(td_context *c, td_tensor *x) {
-    return tensor_allows_reading(c, "const_data", x) ? tensor_on_host(c, x) : NULL;
+static const void *data_to_read(td_context *c, const char *op, td_tensor *x) {
+    return tensor_allows_reading(c, op, x) ? tensor_on_host(c, x) : NULL;
+}
+
+static void *data_to_write(td_context *c, const char *op, td_tensor *x) {
+    if (context_ok(c) && x && x->storage->memory)
+        td_fail(c, TD_ERROR_STATE, "%s: this %s tensor lies on %s, not in the host's memory; use td_write",
+                op, SHAPE_TEXT(x), td_device_of(x));
+    return tensor_allows_writing(c, op, x) ? tensor_address(x) : NULL;
+}
+
+// Whoever does not ask for strides would take the memory for row-major, and misread any other.
+static bool check_contiguous(td_context *c, const char *op, const td_tensor *x) {
+    return check_tensor(c, op, "x", x) &&
+           (td_is_contiguous(x) ||
+            refuse(c, "%s: x %s has strides %s, so it is not contiguous; use td_contiguous or td_strided_%s",
+                   op, SHAPE_TEXT(x), shape_text(x->layout.rank, x->layout.strides).text, op));
 }
 
 void *td_data(td_context *c, td_tensor *x) {
-    if (context_ok(c) && x && x->storage->memory)
-        td_fail(c, TD_ERROR_STATE, "data: this %s tensor lies on %s, not in the host's memory; use td_write",
-                SHAPE_TEXT(x), td_device_of(x));
-    return tensor_allows_writing(c, "data", x) ? tensor_address(x) : NULL;
+    return check_contiguous(c, "data", x) ? data_to_write(c, "data", x) : NULL;
+}
+
+const void *td_const_data(td_context *c, td_tensor *x) {
+    return check_contiguous(c, "const_data", x) ? data_to_read(c, "const_data", x) : NULL;
+}
+
+void *td_strided_data(td_context *c, td_tensor *x) {
+    return data_to_write(c, "strided_data", x);
+}
+
+const void *td_strided_const_data(td_context *c, td_tensor *x) {
+    return data_to_read(c, "strided_const_data", x);
 }

@@ -139,6 +139,8 @@ static void making_and_reading(void **state) {
     SWEEP(y = td_wrap(c, TD_F32, TD_SHAPE(3), values, (td_wrap_options){(int64_t[]){any(SIZE(1))}}));
     SWEEP(td_data(need(c), need(x)));
     SWEEP(td_const_data(need(c), need(x)));
+    SWEEP(td_strided_data(need(c), need(x)));
+    SWEEP(td_strided_const_data(need(c), need(x)));
     SWEEP(y = td_to_device(need(c), need(x)));
     SWEEP(td_get(need(c), fit(x), need(zeros), need(COUNT(2))));
     SWEEP(td_get(c, x, (int64_t[]){need(SIZE(0)), 0}, 2));

@@ -34,7 +34,7 @@ static void every_dtype_is_shared_without_a_copy(void **state) {
         td_tensor *back = td_from_dlpack(c, lent);
         assert_int_equal(td_dtype_of(back), dtype);
         assert_int_equal(td_stride(back, 0), 3);
-        assert_ptr_equal(td_data(c, back), td_data(c, x));
+        assert_ptr_equal(td_strided_data(c, back), td_strided_data(c, x));
     }
 }
 
@@ -48,7 +48,7 @@ static void a_borrowed_tensor_honours_offset_strides_and_the_read_only_flag(void
     td_scope scope = td_scope_begin(c);
     td_tensor *x = td_from_dlpack(c, &lent);
     assert_values(c, x, ((double[]){5, 3, 1}), 0);
-    td_data(c, x);
+    td_strided_data(c, x);
     assert_refused(c, "read-only");
 
     td_dlpack *copy = td_to_dlpack(c, x, (td_dlpack_options){0});

@@ -109,7 +109,7 @@ static void views_of_many_pieces_go_out_and_in(void **state) {
     td_tensor_file *file = td_tensor_file_open(c, "large");
     const int64_t *loaded = td_const_data(c, td_tensor_file_read(c, file, "w"));
     td_tensor *view = strided(c, narrow, TD_I32, TD_SHAPE(A, B, C), strides);
-    const int32_t *filled = td_const_data(c, td_tensor_file_read_into(c, view, file, "w"));
+    const int32_t *filled = td_strided_const_data(c, td_tensor_file_read_into(c, view, file, "w"));
     td_tensor_file_close(file);
     assert_ok(c);
     for (int i = 0; i < COUNT; i++) {

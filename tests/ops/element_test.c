@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/numbers.h"
+#include "treadle/create.h"
 #include "treadle/element.h"
 #include "treadle/gradient.h"
 #include "treadle/plan.h"
@@ -46,8 +47,8 @@ static void any_views_broadcast_and_give_the_same_elements(void **state) {
         td_tensor *condition = random_view(c, TD_BOOL, shape, false),
                   *out = random_view(c, dtype, shape, false);
         assert_non_null(td_where_into(c, out, condition, a, b));
-        const char *got = td_const_data(c, out), *truths = td_const_data(c, condition),
-                   *of_a = td_const_data(c, a), *of_b = td_const_data(c, b);
+        const char *got = td_strided_const_data(c, out), *truths = td_strided_const_data(c, condition),
+                   *of_a = td_strided_const_data(c, a), *of_b = td_strided_const_data(c, b);
         for (int64_t i = 0; i < td_count(out); i++)
             if (memcmp(address(got, out, shape, i),
                        *address(truths, condition, shape, i) ? address(of_a, a, shape, i)
@@ -56,6 +57,36 @@ static void any_views_broadcast_and_give_the_same_elements(void **state) {
                 fail_msg("trial %d, element %lld", trial, (long long)i);
         td_scope_end(c, scope);
     }
+}
+
+static void a_result_keeps_the_order_that_its_operands_agree_on(void **state) {
+    td_context *c = *state;
+    td_tensor *x = td_permute(c, noisy(c, TD_SHAPE(4, 5, 6)), TD_AXES(2, 0, 1)), *plain = td_copy(c, x);
+    td_tensor *row = noisy(c, TD_SHAPE(5)), *wide = td_expand(c, row, td_shape_of(x));
+    td_tensor *stepped = td_slice(c, td_permute(c, noisy(c, TD_SHAPE(4, 5, 12)), TD_AXES(2, 0, 1)),
+                                  TD_STEP(TD_END, TD_END, -2));
+    td_tensor *kept[] = {td_exp(c, x), td_cast(c, x, TD_F64), td_add(c, row, x), td_less(c, wide, stepped),
+                         td_add(c, x, stepped)};
+    for (size_t i = 0; i < LENGTH(kept); i++)
+        assert_true(td_is_contiguous(td_permute(c, kept[i], TD_AXES(1, 2, 0))) && !td_error(c));
+    assert_close(c, kept[2], td_add(c, row, plain), 0);
+
+    td_tensor *other = td_transpose(c, noisy(c, TD_SHAPE(6, 5, 4)), 1, 2);
+    assert_true(td_is_contiguous(plain) && td_is_contiguous(td_exp(c, wide)));
+    assert_true(td_is_contiguous(td_add(c, x, plain)) && td_is_contiguous(td_add(c, x, other)) &&
+                !td_error(c));
+}
+
+static void memory_that_is_not_row_major_is_given_only_to_those_who_ask_for_strides(void **state) {
+    td_context *c = *state;
+    td_tensor *x = td_from_values(c, TD_F32, TD_SHAPE(2, 3), TD_VALUES(1, 2, 3, 4, 5, 6));
+    td_tensor *y = td_negative(c, td_transpose(c, x, 0, 1));
+    assert_null(td_const_data(c, y));
+    assert_refused(c, "const_data: x [3, 2] has strides [1, 3], so it is not contiguous");
+    assert_null(td_data(c, y));
+    assert_refused(c, "td_strided_data");
+    assert_true(((const float *)td_strided_const_data(c, y))[td_stride(y, 1)] == -4);
+    assert_true(((const float *)td_const_data(c, td_contiguous(c, y)))[1] == -4);
 }
 
 static void bits_depend_on_neither_position_nor_neighbours(void **state) {
@@ -193,6 +224,8 @@ static void failed_allocations_leak_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(any_views_broadcast_and_give_the_same_elements),
+        CONTEXT_TEST(a_result_keeps_the_order_that_its_operands_agree_on),
+        CONTEXT_TEST(memory_that_is_not_row_major_is_given_only_to_those_who_ask_for_strides),
         CONTEXT_TEST(bits_depend_on_neither_position_nor_neighbours),
         CONTEXT_TEST(overlap_gives_what_copies_would),
         CONTEXT_TEST(a_fused_chain_has_the_bits_of_its_ops),

@@ -115,7 +115,7 @@ def test_values(name, draw):
         relative = EPSILON[dtype] + 8 * computing
         absolute = 2 * computing if "gelu" in name else 2.0**-24 if dtype == td.f16 else 1e-36
     assert_equal(result, *expected, relative, absolute)
-    assert result.is_contiguous
+    assert td.permute(result, np.argsort(result.strides)[::-1]).is_contiguous
     tensors = [x for x in given if isinstance(x, td.Tensor)]
     assert_writes(call, draw.out(result.shape, dtype, tensors), result)
 
