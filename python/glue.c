@@ -1,4 +1,4 @@
-// A context for each Python thread, and DLPack's capsules.
+// A context for each Python thread, DLPack's capsules, and the messages of a conversation.
 #include <Python.h>
 
 #include "glue.h"
@@ -101,4 +101,59 @@ td_dlpack *unpack_capsule(void *capsule) {
     td_dlpack *lent = PyCapsule_GetPointer(capsule, fresh);
     PyCapsule_SetName(capsule, used);
     return lent;
+}
+
+// NULL for None.
+static const char *borrow_text(PyObject *text, PyObject *kept, size_t *length) {
+    Py_ssize_t size = 0;
+    bool is_kept = text != Py_None && !PyErr_Occurred() && PyList_Append(kept, text) == 0;
+    const char *bytes = is_kept ? PyUnicode_AsUTF8AndSize(text, &size) : NULL;
+    *length = (size_t)size;
+    return bytes;
+}
+
+static td_message borrow_message(PyObject *role, PyObject *content, PyObject *fields, PyObject *kept) {
+    td_message message = {0};
+    size_t length;
+    message.fields = borrow_text(fields, kept, &length);
+    message.content = borrow_text(content, kept, &message.length);
+    message.role = borrow_text(role, kept, &length);
+    if (message.role && strlen(message.role) < length)
+        PyErr_Format(PyExc_ValueError, "%.80R holds a NUL character", role);
+    return message;
+}
+
+// The value of a dictionary's next entry, if that is a string under this key.
+static PyObject *next_string(PyObject *dictionary, Py_ssize_t *position, const char *name) {
+    PyObject *key, *value;
+    bool found = PyDict_Next(dictionary, position, &key, &value) && PyUnicode_CheckExact(key) &&
+                 PyUnicode_CheckExact(value) && PyUnicode_CompareWithASCIIString(key, name) == 0;
+    return found ? value : NULL;
+}
+
+static td_message pack_message(PyObject *message, PyObject *split, PyObject *kept) {
+    Py_ssize_t position = 0;
+    bool is_pair = PyDict_CheckExact(message) && PyDict_Size(message) == 2;
+    PyObject *role = is_pair ? next_string(message, &position, "role") : NULL;
+    PyObject *content = role ? next_string(message, &position, "content") : NULL, *fields;
+    if (content) return borrow_message(role, content, Py_None, kept);
+
+    td_message packed = {0};
+    PyObject *parts = PyObject_CallFunctionObjArgs(split, message, NULL);
+    if (parts && PyArg_UnpackTuple(parts, "split", 3, 3, &role, &content, &fields))
+        packed = borrow_message(role, content, fields, kept);
+    Py_DecRef(parts);
+    return packed;
+}
+
+void *pack_messages(void *messages, void *split) {
+    Py_ssize_t count = PyTuple_Size(messages);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(td_message));
+    PyObject *kept = bytes ? Py_BuildValue("[N]", bytes) : NULL;
+    td_message *packed = kept ? (td_message *)PyBytes_AsString(bytes) : NULL;
+    for (Py_ssize_t i = 0; packed && i < count && !PyErr_Occurred(); i++)
+        packed[i] = pack_message(PyTuple_GetItem(messages, i), split, kept);
+    if (!PyErr_Occurred()) return kept;
+    Py_DecRef(kept);
+    return NULL;
 }

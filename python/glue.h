@@ -24,3 +24,7 @@ void restore_interrupt(void);
 // A loan into a DLPack capsule, and out of one. Capsules are Python objects, so both need the GIL.
 void *pack_capsule(td_dlpack *lent);
 td_dlpack *unpack_capsule(void *capsule);
+
+// From a tuple of messages, a list: their td_messages as one `bytes`, and then the strings that those borrow.
+// `split` makes (role, content, fields), each a string or None, of any but the plainest. It needs the GIL.
+void *pack_messages(void *messages, void *split);

@@ -1,6 +1,7 @@
 """What every call into the library needs: errors, callbacks, and arguments as C takes them."""
 
 import atexit
+import ctypes
 import os
 import threading
 import weakref
@@ -36,6 +37,15 @@ EXCEPTIONS: dict[int, type[Exception]] = {
 def forms(op: str) -> tuple[Callable[..., Pointer], Callable[..., Pointer]]:
     """An op and its into-form."""
     return getattr(lib, f"td_{op}"), getattr(lib, f"td_{op}_into")
+
+
+def address(pointer: Pointer) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def with_gil(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    """A function of the glue that works on Python objects. cffi cannot pass those, and lets go of the GIL."""
+    return ctypes.PYFUNCTYPE(result, *parameters)(address(ffi.addressof(lib, name)))
 
 
 def named(name: str, function: F) -> F:
@@ -179,7 +189,7 @@ def from_text(text: Pointer) -> str:
 
 
 def from_bytes(text: Pointer, length: int) -> str:
-    return str(ffi.unpack(text, length).decode()) if length else ""
+    return str(ffi.buffer(text, length), "utf-8") if length else ""
 
 
 def from_struct(record: type[T], struct: Pointer) -> T:

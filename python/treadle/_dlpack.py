@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any, Protocol, runtime_checkable
 
-from ._calls import Pointer, checked, device, from_text
+from ._calls import Pointer, address, checked, device, from_text, with_gil
 from ._library import ffi, lib
 
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
@@ -20,13 +20,8 @@ def device_named(name: str) -> tuple[int, int]:
     return DEVICE_TYPES[kind], int(number or 0)
 
 
-def address(pointer: Pointer) -> int:
-    return int(ffi.cast("uintptr_t", pointer))
-
-
-# cffi cannot pass a Python object, and lets go of the GIL, so ctypes calls these two.
-pack = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(address(ffi.addressof(lib, "pack_capsule")))
-unpack = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(address(ffi.addressof(lib, "unpack_capsule")))
+pack = with_gil("pack_capsule", ctypes.py_object, ctypes.c_void_p)
+unpack = with_gil("unpack_capsule", ctypes.c_void_p, ctypes.py_object)
 
 
 def lend(

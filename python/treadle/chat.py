@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from ctypes import py_object
 from typing import TYPE_CHECKING, Any
 
-from ._calls import OwnContext, Pointer, as_text, checked, from_bytes, from_text, owned
+from ._calls import OwnContext, Pointer, as_text, checked, from_bytes, from_text, owned, with_gil
 from ._generation import Generating, Generation, generated
 from ._library import ffi, lib
 from .model import Model
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 __all__ = ["Chat", "Template"]
 
 Messages = Sequence[Mapping[str, Any]]
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
+_MESSAGES, _SIZE = ffi.typeof("td_message[]"), ffi.typeof("size_t *")
+_pack_messages = with_gil("pack_messages", py_object, py_object, py_object)
 
 
 class Template:
@@ -67,7 +72,8 @@ class Template:
     def _apply(
         self, call: Callable[..., Pointer], messages: Messages, options: object
     ) -> tuple[Pointer, int]:
-        structs, count = [_as_message(message) for message in messages], ffi.new("size_t *")
+        packed = _pack_messages(tuple(messages), _split_message)
+        structs, count = ffi.from_buffer(_MESSAGES, packed[0]), ffi.new(_SIZE)
         return owned(call(self._handle, structs, len(structs), count, [options]), lib.td_free), count[0]
 
 
@@ -118,14 +124,12 @@ class Chat:
 
 
 def _as_json(fields: Mapping[str, object]) -> Pointer:
-    return as_text(json.dumps(fields, ensure_ascii=False)) if fields else ffi.NULL
+    return as_text(_ENCODER.encode(fields)) if fields else ffi.NULL
 
 
-def _as_message(message: Mapping[str, Any]) -> dict[str, object]:
+def _split_message(message: Mapping[str, Any]) -> tuple[str, str | None, str | None]:
     """Content that is not a string, such as a list of parts, travels with the other fields."""
     fields = dict(message)
-    struct = {"role": as_text(fields.pop("role"))}
-    if isinstance(fields.get("content"), str):
-        content = fields.pop("content").encode()
-        struct |= {"content": ffi.new("char[]", content), "length": len(content)}
-    return struct | {"fields": _as_json(fields)}
+    role = fields.pop("role")
+    content = fields.pop("content") if isinstance(fields.get("content"), str) else None
+    return role, content, _ENCODER.encode(fields) if fields else None

@@ -1,12 +1,17 @@
 // Chat templates: from messages to a template's variables, to text, and on to ids.
 #include "treadle/template.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "tensor/context.h"
 #include "text/encode.h"
 #include "text/jinja/tree.h"
 
-enum { MOST_SOURCE_BYTES = 1 << 20 };
+enum {
+    MOST_SOURCE_BYTES = 1 << 20,
+    USUAL_TURN_BYTES = 64, // that a template puts around a message
+    MOST_EXPECTED_BYTES = 16 << 20,
+};
 
 #define TOOLS_NAME "chat template for tools"
 
@@ -89,8 +94,9 @@ static value message_value(rendering *r, size_t number, const td_message *messag
     if (content.bytes && content.length == 0) content = span_of(content.bytes);
     const value items[] = {word("role"), checked_text(r, number, span_of(message->role)), word("content"),
                            content.bytes ? checked_text(r, number, content) : NONE};
-    value map = with_entries(&r->m, with_items(&r->m, EMPTY(IS_MAP), items, 4),
-                             map_from_json(&r->m, "a message's fields", message->fields));
+    value map = with_items(&r->m, EMPTY(IS_MAP), items, 4);
+    if (message->fields)
+        map = with_entries(&r->m, map, map_from_json(&r->m, "a message's fields", message->fields));
     return guarded(r, map, strcmp(message->role, "assistant") == 0);
 }
 
@@ -111,14 +117,17 @@ static const node *statements_for(rendering *r, value variables) {
 static span render(rendering *r, const td_message *messages, size_t count, td_render_options options) {
     machine *m = &r->m;
     value list = EMPTY(IS_LIST);
-    for (size_t i = 0; i < count && !failed(m->f); i++)
+    int64_t expected = 0;
+    for (size_t i = 0; i < count && !failed(m->f); i++) {
         list = with_item(m, list, message_value(r, i, &messages[i]));
+        expected = smaller(expected + (int64_t)messages[i].length + USUAL_TURN_BYTES, MOST_EXPECTED_BYTES);
+    }
     value given = guarded(r, map_from_json(m, "the template's variables", options.variables), false);
     value variables = with_entries(m, r->template->variables, given);
     variables = with_entry(m, variables, word("messages"), list);
     variables =
         with_entry(m, variables, word("add_generation_prompt"), boolean_value(options.generation_prompt));
-    return text_in(jinja_render(m, statements_for(r, variables), variables));
+    return text_in(jinja_render(m, statements_for(r, variables), variables, (size_t)expected));
 }
 
 static bool check_conversation(td_context *c, const char *op, const td_template *t,

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from types import MappingProxyType
 
 import jinja2.sandbox
 import pytest
@@ -79,7 +80,8 @@ s.split(), s.split(','), s.split(none, 1), 'a--b--c'.split('--', 1), ''.split(',
 s.startswith(' T'), s.endswith(('x', '\n')), s.find('Q'), s.find('z'), '-'.join(words)
 s.replace('é', 'e'), 'aaa'.replace('a', 'bb', 2), 'éa'.replace('', '-'), 101 | replace(1, 2)
 s | upper, s.lower(), s | trim | capitalize, s | title, none | string
-'<' + '<' | safe + '"&' ;; ('<' | safe ~ '<') + '<' ~ [1] | safe
+'<' + '<' | safe + '"&' ;; s + s + 'a' + 'b' + 'c' + 'd' + 'e' + 'f' + 'g' + 'h' ;; 1 + 2 + 0.5
+('<' | safe ~ '<') + '<' ~ [1] | safe
 'a\n\nb\n' | indent, 'a\n\nb' | indent(2, true), 'a\n\nb' | indent('> ', blank=true)
 s | length, xs | count, d | length, nothing | length, s | list, d | list, xs | first, s | last, [] | first
 xs | join, xs | join(', '), messages | join('/', attribute='role'), s | reverse, xs | reverse | list
@@ -183,6 +185,22 @@ def test_generation_blocks_and_the_date_are_as_in_transformers():
     before = datetime.now()
     text = by_treadle("{% generation %}\n{{ strftime_now('%d %b %Y') }}{% endgeneration %}")
     assert text in {moment.strftime("%d %b %Y") for moment in (before, datetime.now())}
+
+
+def test_messages_may_be_any_mappings_and_bad_ones_are_refused():
+    template = td.Template("{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}")
+    plain = {"role": "user", "content": "é\0"}
+    forms = (plain, dict(reversed(plain.items())), MappingProxyType(plain), plain | {"name": "N"})
+    assert template.render(forms) == "user:é\0;" * len(forms)
+    assert template.render([{"role": "tool", "content": [1]}, {"role": "a", "content": ""}]) == "tool:[1];a:;"
+    for message, error in [
+        ({"role": "a\0b", "content": ""}, ValueError),
+        ({"role": "user", "content": "\ud800"}, UnicodeError),
+        ({"role": 1, "content": ""}, TypeError),
+        ({"from": "user", "content": ""}, KeyError),
+    ]:
+        with pytest.raises(error):
+            template.render([plain, message, plain])
 
 
 SIGNS = st.sampled_from(["", "", "-", "+"])

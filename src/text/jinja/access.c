@@ -25,10 +25,10 @@ static bool containers_equal(machine *m, value a, value b) {
 }
 
 bool values_equal(machine *m, value a, value b) {
+    if (a.kind == IS_TEXT && b.kind == IS_TEXT) return texts_equal(m, &a, &b);
     if (!jinja_spend(m, 1)) return false;
     if (is_numeric(a) && is_numeric(b)) return values_order(m, a, b) == 0;
     if (a.kind != b.kind) return false;
-    if (a.kind == IS_TEXT) return a.count == b.count && values_order(m, a, b) == 0;
     if (has_items(a) || a.kind == IS_MAP) return containers_equal(m, a, b);
     return !is_given(a) || a.bytes == b.bytes;
 }

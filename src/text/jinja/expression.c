@@ -111,7 +111,9 @@ static node *parse_attribute(parser *p, node *subject) {
     if (peek(p)->content.kind == IS_INTEGER)
         return make_node(p, (node){NODE_ITEM, .subject = subject, .operand = parse_primary(p)});
     node *name = parse_name(p);
-    if (name) name->kind = NODE_ATTRIBUTE, name->subject = subject;
+    if (!name) return NULL;
+    name->kind = NODE_ATTRIBUTE, name->subject = subject;
+    name->builtin = find_builtin(ON_TEXT | ON_MAP, name->constant);
     return name;
 }
 
@@ -139,7 +141,8 @@ static node *parse_builtin(parser *p, node_kind kind, node *subject) {
     node *n = parse_name(p);
     if (!n) return NULL;
     n->kind = kind, n->subject = subject;
-    if (p->branches == 0) need_builtin(p->m, kind == NODE_TEST ? AS_TEST : AS_FILTER, n->constant);
+    int use = kind == NODE_TEST ? AS_TEST : AS_FILTER;
+    n->builtin = p->branches ? find_builtin(use, n->constant) : need_builtin(p->m, use, n->constant);
     if (accept_word(p, "("))
         n->operand = parse_chain(p, parse_argument, ")");
     else if (kind == NODE_TEST && begins_bare_argument(peek(p)))

@@ -26,7 +26,7 @@ static scope *scope_within(machine *m, scope *outer) {
 
 static binding *binding_in(machine *m, const scope *s, value name) {
     binding *b = s->bindings;
-    while (b && !values_equal(m, b->name, name))
+    while (b && !texts_equal(m, &b->name, &name))
         b = b->next;
     return b;
 }
@@ -128,7 +128,8 @@ static value apply(machine *m, scope *s, const node *n, value subject) {
     switch (n->kind) {
     case NODE_NAME: return look_up(m, s, n->constant);
     case NODE_CONTAINER: return fill(m, s, n->constant, n->operand);
-    case NODE_ATTRIBUTE: return attribute_of(m, subject, n->constant);
+    case NODE_ATTRIBUTE:
+        return (n->builtin || subject.kind == IS_LOOP ? attribute_of : item_of)(m, subject, n->constant);
     case NODE_ITEM: return subscript_of(m, subject, evaluate(m, s, n->operand));
     case NODE_SLICE: {
         value bounds = fill(m, s, EMPTY(IS_LIST), n->operand);
@@ -137,7 +138,9 @@ static value apply(machine *m, scope *s, const node *n, value subject) {
     case NODE_CALL: return call(m, subject, evaluate_arguments(m, s, n->operand));
     case NODE_FILTER:
     case NODE_TEST: {
-        const builtin *b = need_builtin(m, n->kind == NODE_TEST ? AS_TEST : AS_FILTER, n->constant);
+        const builtin *b = n->builtin
+                               ? n->builtin
+                               : need_builtin(m, n->kind == NODE_TEST ? AS_TEST : AS_FILTER, n->constant);
         return call_builtin(m, b, subject, evaluate_arguments(m, s, n->operand));
     }
     case NODE_NOT: return boolean_value(!is_true(subject));
@@ -153,8 +156,9 @@ static value apply(machine *m, scope *s, const node *n, value subject) {
 
 // No node gives an undefined value.
 static value evaluate(machine *m, scope *s, const node *n) {
+    if (n && n->kind == NODE_CONSTANT) return n->constant;
     if (!n || !jinja_enter(m)) return UNDEFINED;
-    value subject = evaluate(m, s, n->subject);
+    value subject = n->subject ? evaluate(m, s, n->subject) : UNDEFINED;
     m->line = n->line;
     value result = apply(m, s, n, subject);
     m->depth--;
@@ -189,8 +193,29 @@ static flow run_loop(machine *m, scope *s, const node *n, value items, value *ou
     return completed || !n->otherwise ? FLOW_ON : run(m, scope_within(m, s), n->otherwise, out);
 }
 
+// Evaluates up to `most` terms of a + b + c, and returns their number.
+static size_t evaluate_terms(machine *m, scope *s, const node *n, value *terms, size_t most) {
+    bool is_sum = most > 1 && n && n->kind == NODE_BINARY && *n->symbol == '+';
+    size_t before = is_sum ? evaluate_terms(m, s, n->subject, terms, most - 1) : 0;
+    terms[before] = evaluate(m, s, is_sum ? n->operand : n);
+    return before + 1;
+}
+
+// A sum of strings goes straight to the output, which spares each message two copies.
+static void print(machine *m, scope *s, const node *n, value *out) {
+    value terms[8];
+    size_t count = evaluate_terms(m, s, n->subject, terms, LENGTH(terms)), strings = 0;
+    m->line = n->line;
+    while (strings < count && terms[strings].kind == IS_TEXT && !terms[strings].is_markup)
+        strings++;
+    for (size_t i = 1; strings < count && i < count; i++)
+        terms[0] = operate(m, "+", terms[0], terms[i]);
+    for (size_t i = 0; i < (strings < count ? 1 : count); i++)
+        *out = with_printed(m, *out, terms[i]);
+}
+
 static flow run_statement(machine *m, scope *s, const node *n, value *out) {
-    value subject = evaluate(m, s, n->subject);
+    value subject = n->kind == NODE_PRINT ? UNDEFINED : evaluate(m, s, n->subject);
     m->line = n->line;
     switch (n->kind) {
     case NODE_IF: return run(m, s, is_true(subject) ? n->body : n->otherwise, out);
@@ -199,7 +224,7 @@ static flow run_statement(machine *m, scope *s, const node *n, value *out) {
     case NODE_CONTINUE: return FLOW_CONTINUE;
     case NODE_SET: assign(m, s, n->target, subject); break;
     case NODE_MACRO: assign(m, s, n->target, function_value(m, (function){.macro = n, .scope = s})); break;
-    default: *out = with_printed(m, *out, subject);
+    default: print(m, s, n, out);
     }
     return FLOW_ON;
 }
@@ -213,9 +238,11 @@ static flow run(machine *m, scope *s, const node *statements, value *out) {
     return next;
 }
 
-value jinja_render(machine *m, const node *statements, value variables) {
+value jinja_render(machine *m, const node *statements, value variables, size_t expected) {
     scope *s = scope_within(m, NULL);
     for (size_t i = 0; i < variables.count && !failed(m->f); i += 2)
         bind_name(m, s, variables.items[i], variables.items[i + 1]);
-    return capture(m, s, statements);
+    value text = text_with_room(m, expected);
+    run(m, s, statements, &text);
+    return text;
 }

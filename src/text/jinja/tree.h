@@ -38,7 +38,8 @@ typedef struct node {
     value constant;
     value keyword; // of an argument that has one
     const char *symbol;
-    bool spread; // an argument after **: a map of keywords
+    const struct builtin *builtin; // the filter, test or method that `constant` names, if there is one
+    bool spread;                   // an argument after **: a map of keywords
     struct node *subject, *operand, *target, *body, *otherwise;
     struct node *next; // in a chain
 } node;
@@ -46,5 +47,5 @@ typedef struct node {
 // The chain of statements, which borrows from `source` and lives in `m`.
 const node *jinja_parse(machine *m, span source);
 
-// The text that they print, given a map of variables.
-value jinja_render(machine *m, const node *statements, value variables);
+// The text that they print, given a map of variables. `expected` is a guess at its length.
+value jinja_render(machine *m, const node *statements, value variables, size_t expected);

@@ -51,19 +51,6 @@ value jinja_mismatch(machine *m, const char *what, value v) {
     return jinja_fail(m, "%s cannot take %s here", what, kinds[v.kind]);
 }
 
-bool jinja_spend(machine *m, size_t steps) {
-    m->steps += steps;
-    if (m->steps > MOST_STEPS) jinja_fail(m, "it takes more than the limit of %d steps", MOST_STEPS);
-    return !failed(m->f);
-}
-
-bool jinja_enter(machine *m) {
-    if (m->depth == MOST_DEPTH) jinja_fail(m, "it nests deeper than the limit of %d levels", MOST_DEPTH);
-    if (!jinja_spend(m, 1)) return false;
-    m->depth++;
-    return true;
-}
-
 static void *take_memory(machine *m, size_t bytes) {
     bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     m->bytes += bytes;
@@ -88,19 +75,29 @@ void *jinja_allocate(machine *m, size_t bytes) {
     return memory ? memset(memory, 0, bytes) : NULL;
 }
 
+// The same value, whose `had` bytes are moved to a buffer of this capacity.
+static value moved(machine *m, value v, size_t had, size_t capacity) {
+    room *r = take_memory(m, sizeof *r + capacity);
+    if (!r) return v;
+    char *start = (char *)(r + 1);
+    *r = (room){m, had ? mempcpy(start, v.bytes, had) : start, start + capacity};
+    v.bytes = start, v.room = r;
+    return v;
+}
+
+value text_with_room(machine *m, size_t bytes) {
+    return moved(m, EMPTY(IS_TEXT), 0, bytes);
+}
+
 // Appends `count` bytes or items, each of `size` bytes.
 static value extended(machine *m, value v, const void *more, size_t count, size_t size) {
     size_t had = v.count * size, extra = count * size;
     if (count == 0 || !jinja_spend(m, 1 + extra / BYTES_A_STEP)) return v;
-    room *r = v.room;
-    if (!r || r->owner != m || r->end != v.bytes + had || (size_t)(r->limit - r->end) < extra) {
-        size_t capacity = 2 * had + extra;
-        if (!(r = take_memory(m, sizeof *r + capacity))) return v;
-        char *start = (char *)(r + 1);
-        *r = (room){m, had ? mempcpy(start, v.bytes, had) : start, start + capacity};
-        v.bytes = start, v.room = r;
-    }
-    r->end = mempcpy(r->end, more, extra);
+    const room *r = v.room;
+    if (!r || r->owner != m || r->end != v.bytes + had || (size_t)(r->limit - r->end) < extra)
+        v = moved(m, v, had, 2 * had + extra);
+    if (failed(m->f)) return v;
+    v.room->end = mempcpy(v.room->end, more, extra);
     v.count += count;
     return v;
 }

@@ -114,14 +114,26 @@ value jinja_fail(machine *m, const char *format, ...) __attribute__((format(prin
 void *jinja_allocate(machine *m, size_t bytes); // zeroed
 
 // Each says whether work may go on. A jinja_enter that says so is undone by `m->depth--`.
-bool jinja_spend(machine *m, size_t steps);
-bool jinja_enter(machine *m);
+
+static inline bool jinja_spend(machine *m, size_t steps) {
+    m->steps += steps;
+    if (m->steps > MOST_STEPS) jinja_fail(m, "it takes more than the limit of %d steps", MOST_STEPS);
+    return !failed(m->f);
+}
+
+static inline bool jinja_enter(machine *m) {
+    if (m->depth == MOST_DEPTH) jinja_fail(m, "it nests deeper than the limit of %d levels", MOST_DEPTH);
+    if (!jinja_spend(m, 1)) return false;
+    m->depth++;
+    return true;
+}
 
 // Fails with "WHAT cannot take a list", or with the name that is undefined.
 value jinja_mismatch(machine *m, const char *what, value v);
 
 // Making values (value.c). Each returns a longer value, and leaves the one it was given as it was.
 
+value text_with_room(machine *m, size_t bytes); // an empty one
 value with_text(machine *m, value text, span more);
 value with_items(machine *m, value list, const value *items, size_t count);
 value with_item(machine *m, value list, value item);
@@ -130,6 +142,12 @@ value with_entries(machine *m, value map, value more);
 value value_from_json(machine *m, json_object *source);
 
 // Reading values (access.c).
+
+static inline bool texts_equal(machine *m, const value *a, const value *b) {
+    bool alike = a->count == b->count;
+    return jinja_spend(m, 1 + alike * a->count / BYTES_A_STEP) && alike &&
+           (a->count == 0 || (*a->bytes == *b->bytes && memcmp(a->bytes, b->bytes, a->count) == 0));
+}
 
 bool is_true(value v);
 bool values_equal(machine *m, value a, value b);
