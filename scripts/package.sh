@@ -18,6 +18,13 @@ carry_libraries() {
     done
 }
 
+# Installs a build under a prefix. Without a component CMake would write install_manifest.txt, which is the record
+# of the user's own installation, and after `sudo cmake --install` belongs to root.
+install_build() {
+    local component
+    for component in main mpi; do cmake --install "$1" --prefix "$2" --component $component "${@:3}"; done
+}
+
 # Makes the packages of a finished build in a folder.
 make_packages() {
     local build=$1 out=$2 name
@@ -25,7 +32,7 @@ make_packages() {
     mkdir -p "$out"
     cpack --config "$build/CPackConfig.cmake" -B "$out" >&2
     rm -rf "$out/_CPack_Packages" "${out:?}/$name"
-    cmake --install "$build" --prefix "$out/$name" --strip >/dev/null
+    install_build "$build" "$out/$name" --strip >/dev/null
     carry_libraries "$out/$name"
     tar --create --gzip --owner=0 --group=0 --remove-files --directory "$out" --file "$out/$name.tar.gz" "$name"
 }

@@ -32,6 +32,12 @@ class Treadle:
         assert status is None or result.returncode == status, result.stderr
         return result
 
+    def install(self, prefix):
+        """Installs the build that the command is from."""
+        script = Path(__file__).parents[1] / "scripts/package.sh"
+        install = ["bash", "-ec", 'source "$0" && install_build "$@"', script, Path(self.path).parent, prefix]
+        subprocess.run(install, check=True)
+
     def lines(self, *arguments, **options):
         """The objects that the command prints with --json. The summary is the last."""
         output = self(*arguments, "--json", **options).stdout

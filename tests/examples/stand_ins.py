@@ -26,7 +26,9 @@ SHELL = [
     # A test installs nothing on the system, and reaches no registry.
     (r"\bsudo (apt|apt-get|ldconfig)\b", ":"),
     (r"\bpip install\b", ":"),
-    (r"\b(sudo )?cmake --install build( --prefix \S+)?", 'cmake --install "$BUILD" --prefix ~/.local'),
+    (r"\bsudo (cmake --install build)", r"\1 --prefix ~/.local"),
+    # The build's record of the user's own installation stays as it is.
+    (r"\bcmake --install build\b", 'cmake --install "$BUILD" --component main'),
     # A build takes minutes. It is configured, and then only planned, which still needs its targets to exist.
     (r"\bcmake -S \. -B build\b", 'cmake -S "$CHECKOUT" -B configured -G Ninja'),
     (r"\bcmake --build build( --target \w+)?", r"cmake --build configured\1 -- -n"),

@@ -31,7 +31,7 @@ COMPILE = "cc -std=c11 -Wall -Werror -Wno-unused example.c -o example $(pkg-conf
 def home(treadle, tmp_path_factory):
     """An installation, the command that stands before it, the reader's files and a hub cache."""
     home, build = tmp_path_factory.mktemp("home"), Path(treadle.path).parent
-    subprocess.run(["cmake", "--install", build, "--prefix", home / "installed"], check=True)
+    treadle.install(home / "installed")
     reader.write_files(treadle, home / "files")
     reader.write_hub_cache(home / "files/my-model", home / "hub")
     (home / "files/build").mkdir()

@@ -26,7 +26,7 @@ def run(*command, **options):
 def prefix(treadle, tmp_path_factory):
     """An installation that was moved afterwards, so that any absolute path in it would fail."""
     folder = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", Path(treadle.path).parent, "--prefix", folder / "first")
+    treadle.install(folder / "first")
     return (folder / "first").rename(folder / "moved")
 
 
