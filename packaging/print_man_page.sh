@@ -3,15 +3,23 @@
 set -euo pipefail
 treadle=$1
 
-# Help, as lines that roff leaves as they are.
-verbatim() {
-    echo .nf
-    "$treadle" "$@" --help | sed -e 's/\\/\\e/g' -e 's/-/\\-/g' -e "s/'/\\\\(aq/g" -e 's/`/\\(ga/g' -e 's/^\./\\\&./'
-    echo .fi
+# A command's help as roff, so that it is filled to the reader's width.
+as_roff() {
+    "$treadle" "$1" --help |
+        sed -e 's/\\/\\e/g' -e 's/-/\\-/g' -e "s/'/\\\\(aq/g" -e 's/`/\\(ga/g' -e 's/^\./\\\&./' | awk '
+        sub(/^Usage: /, "") { print "\\fB" $0 "\\fR"; next }
+        /^$/ { print ".PP"; next }
+        /^  \\-\\-/ { sub(/^  /, ""); sub(/  +|$/, "\\fR\n"); sub(/\n$/, ""); print ".TP\n\\fB" $0; next }
+        sub(/^                          /, "") { print "\\&" $0; next }
+        /^  treadle / { print ".IP \"\" 4\n" substr($0, 3); next }
+        /^  / { print ".nf\n" substr($0, 3) "\n.fi"; next }
+        { print }'
 }
 
 cat <<TEXT
 .TH TREADLE 1 "" "$("$treadle" --version)"
+.nh
+.ad l
 .SH NAME
 treadle \- train, tune, run and serve transformers
 .SH SYNOPSIS
@@ -26,15 +34,18 @@ Results go to standard output, and progress to standard error.
 TEXT
 for command in $("$treadle" --help | sed -n 's/^  \([a-z][a-z-]*\)  .*/\1/p'); do
     echo ".SS treadle ${command//-/\\-}"
-    verbatim "$command"
+    as_roff "$command"
 done
 cat <<'TEXT'
 .SH EXIT STATUS
 0 when done, 1 after a failure, 2 after wrong usage, and 130 when interrupted.
 .SH ENVIRONMENT
 .TP
-.BR HF_HOME ", " HF_ENDPOINT ", " HF_TOKEN ", " HF_HUB_OFFLINE
+.BR HF_HOME ", " HF_HUB_CACHE ", " HF_ENDPOINT ", " HF_TOKEN ", " HF_HUB_OFFLINE
 Where hub models are kept and come from, as for Hugging Face's own tools.
+.TP
+.B TREADLE_API_KEY
+The key that the server asks of requests.
 .TP
 .B TREADLE_ISA
 The instruction set to use, in place of the best one present.

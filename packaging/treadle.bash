@@ -2,7 +2,8 @@
 
 _treadle() {
     local treadle=${1/#\~/$HOME} word=$2 previous=$3 words=
-    if ((COMP_CWORD == 1)); then
+    [[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]} # bash splits --name=value into three words
+    if ((COMP_CWORD == 1)) || [[ ${COMP_WORDS[1]} == help ]]; then
         words=$("$treadle" --help | sed -n 's/^  \([a-z-]*\)  .*/\1/p')
     elif [[ $word == -* ]]; then
         words=$("$treadle" "${COMP_WORDS[1]}" --help 2>/dev/null | sed -n 's/^  \(--[a-z0-9-]*\).*/\1/p')

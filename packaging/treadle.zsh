@@ -3,7 +3,8 @@
 
 local treadle=${~words[1]} previous=$words[CURRENT-1]
 local -a found
-if ((CURRENT == 2)); then
+[[ $PREFIX == --*=* ]] && previous=${PREFIX%%=*} && compset -P 1 '*='
+if ((CURRENT == 2)) || [[ $words[2] == help ]]; then
     found=(${(f)"$($treadle --help | sed -n 's/^  \([a-z-]*\)   */\1:/p')"})
     _describe command found
     return

@@ -82,11 +82,11 @@ def test_the_man_page_has_every_option_of_every_command(tree, treadle):
         "-l",
         tree / "share/man/man1/treadle.1",
         stderr=subprocess.STDOUT,
-        env=os.environ | {"MANWIDTH": "200"},
+        env=os.environ | {"MANWIDTH": "80"},
     )
-    assert "warning" not in page
+    assert "warning" not in page and max(map(len, page.splitlines())) <= 80
     for command in re.findall(r"^  ([a-z][a-z-]+)  ", treadle("--help").stdout, re.MULTILINE):
-        assert all(line.strip() in page for line in treadle(command, "--help").stdout.splitlines())
+        assert "".join(treadle(command, "--help").stdout.split()[1:]) in "".join(page.split())
 
 
 COMPLETIONS = [
@@ -94,6 +94,9 @@ COMPLETIONS = [
     ("train --resu", "--resume"),
     ("convert a b --type q5", "q5_k_m"),
     ("eval te", "text.txt"),
+    ("help conv", "convert"),
+    ("train --arch=g", "--arch=gpt"),
+    ("train --val=te", "--val=text.txt"),
 ]
 
 
