@@ -17,8 +17,17 @@ static bool marks_begin_words(const bpe *b) {
     return apart;
 }
 
-static cut_rules rules_of_stages(const stages *all) {
-    bool known = true, marked = false, prefixed = false, at_spaces = false, at_lines = false;
+// Whether it only sets apart characters that are neither space nor SPACE_MARK.
+static bool splits_within_words(const splitter *s) {
+    const pattern *p = &s->pattern;
+    return (s->behaviour == ISOLATED || s->behaviour == CONTIGUOUS) &&
+           (p->accepts == is_number || p->accepts == is_punctuation ||
+            pattern_is(p, false, DEEPSEEK3_NUMBERS) || pattern_is(p, false, DEEPSEEK3_SCRIPTS));
+}
+
+static cut_rules rules_of_stages(failure *f, const stages *all) {
+    bool known = true, known_at_lines = true, marked = false, prefixed = false, at_spaces = false,
+         at_lines = false;
     for (int i = 0; i < all->normaliser_count; i++) {
         const normaliser *n = &all->normalisers[i];
         known &= n->kind != STRIP && (n->kind != REPLACE || marks_spaces(n));
@@ -38,13 +47,18 @@ static cut_rules rules_of_stages(const stages *all) {
         } else if (s->find_words || (isolates && pattern_is(&s->pattern, false, DEEPSEEK3_WORDS))) {
             known &= !marked;
             at_spaces = at_lines = true;
-        } else if (s->pattern.accepts || s->pattern.source) {
-            known &= (isolates || s->behaviour == CONTIGUOUS) &&
-                     (s->pattern.accepts == is_number || pattern_is(&s->pattern, false, DEEPSEEK3_NUMBERS) ||
-                      pattern_is(&s->pattern, false, DEEPSEEK3_SCRIPTS));
+        } else if (s->pattern.accepts == is_white_space) {
+            known &= !marked;
+            at_spaces = at_lines = true;
+        } else if ((s->pattern.accepts || s->pattern.source) && !splits_within_words(s)) {
+            gap_conduct conduct = pattern_at_gaps(f, &s->pattern);
+            known &= !marked && keeps_matches_apart(s) && conduct != MAY_CROSS_GAPS;
+            at_spaces |= conduct == SPLITS_AT_GAPS;
+            known_at_lines = false;
         }
     }
-    return (cut_rules){.before_space = known && at_spaces, .after_line = known && at_lines && !prefixed};
+    return (cut_rules){.before_space = known && at_spaces,
+                       .after_line = known && known_at_lines && at_lines && !prefixed};
 }
 
 // No cut may fall inside an added token, at its end, or in the space that it strips.
@@ -84,7 +98,7 @@ static bool is_bytewise(const td_tokenizer *t) {
 void cuts_choose(td_tokenizer *t, json added) {
     if (marks_begin_words(&t->bpe))
         t->stages.splitters[t->stages.splitter_count++] = (splitter){" ", .find_words = find_marked_words};
-    t->cuts = rules_of_stages(&t->stages);
+    t->cuts = rules_of_stages(added.f, &t->stages);
     for (size_t i = 0; i < json_count(added); i++)
         keep_clear_of(t, json_item(added, i));
     t->bytewise = is_bytewise(t);

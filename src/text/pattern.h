@@ -42,3 +42,12 @@ typedef struct search {
 
 // Moves on to the next match, and says whether there is one.
 bool pattern_next(failure *f, const pattern *p, match_memory **memory, search *s);
+
+// What a regular expression does where a space follows something that is not white space (pattern_reach.c).
+typedef enum gap_conduct {
+    MAY_CROSS_GAPS,
+    STOPS_AT_GAPS,  // the matches on each side do not depend on the other
+    SPLITS_AT_GAPS, // and one begins at the space
+} gap_conduct;
+
+gap_conduct pattern_at_gaps(failure *f, const pattern *p);

@@ -31,6 +31,11 @@ typedef struct splitter {
     word_finder *find_words; // does the pattern's work, if it is set
 } splitter;
 
+// Whether each match of its pattern becomes a piece by itself.
+static inline bool keeps_matches_apart(const splitter *s) {
+    return s->behaviour == ISOLATED || (s->behaviour == REMOVED && s->inverted);
+}
+
 // Its zero value is empty, and stages_free releases it.
 typedef struct stages {
     normaliser normalisers[MAX_STAGES];

@@ -63,7 +63,7 @@ static void read_split(splitter *s, json stage) {
     s->pattern = pattern_read(json_field(stage, "pattern"));
     s->behaviour = read_behaviour(stage);
     s->inverted = json_boolean_or(json_field(stage, "invert"), false);
-    if (s->behaviour != ISOLATED && !(s->behaviour == REMOVED && s->inverted)) return;
+    if (!keeps_matches_apart(s)) return;
     s->find_words = pattern_is(&s->pattern, false, GPT2_PATTERN)     ? find_gpt2_words
                     : pattern_is(&s->pattern, false, LLAMA3_PATTERN) ? find_llama3_words
                     : pattern_is(&s->pattern, false, QWEN2_PATTERN)  ? find_qwen2_words

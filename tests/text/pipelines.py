@@ -12,6 +12,11 @@ LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+BY_CASE = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?(?:{UPPER}*{LOWER}+|{UPPER}+{LOWER}*)(?i:'s|'ll)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 DEEPSEEK3 = [
     r"\p{N}{1,3}",
     "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
@@ -158,6 +163,13 @@ BUILDERS = {
     "deepseek2": lambda: byte_level(
         *map(isolating, [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", r"\s+$"]),
         splitters.Digits(individual_digits=True),
+    ),
+    "words by case": lambda: byte_level(splitters.Split(Regex(BY_CASE), "removed", invert=True)),
+    "punctuation first": lambda: byte_level(
+        splitters.Punctuation("contiguous"), isolating("[0-9][0-9]"), regex=True
+    ),
+    "white space": lambda: trained(
+        splitters.Sequence([splitters.WhitespaceSplit(), splitters.Punctuation()])
     ),
     "llama2": sentencepiece,
     "mistral": lambda: sentencepiece(splitters.Metaspace(prepend_scheme="first", split=False)),

@@ -1,10 +1,11 @@
-// The hand-matched split patterns, against PCRE2.
+// The hand-matched split patterns, and what is read from the syntax of others, against PCRE2.
 #include "text/pattern.h"
 
 #include <utf8proc.h>
 
 #include "base/numbers.h"
 #include "support.h"
+#include "text/gguf_splitters.h"
 
 static const struct {
     const char *expression;
@@ -88,8 +89,68 @@ static void each_character_has_the_class_that_pcre2_gives_it(void **state) {
     match_memory_free(memory);
 }
 
+static gap_conduct conduct_of(const char *expression) {
+    failure f = {0};
+    pattern p = pattern_of_regex((json){&f, .source = ""}, span_of(expression));
+    gap_conduct conduct = pattern_at_gaps(&f, &p);
+    pattern_free(&p);
+    return conduct;
+}
+
+static void published_patterns_are_seen_to_split_at_gaps(void **state) {
+    (void)state;
+    assert_int_equal(conduct_of(LLAMA3_PATTERN), SPLITS_AT_GAPS);
+    assert_int_equal(conduct_of(DEEPSEEK3_WORDS), SPLITS_AT_GAPS);
+    assert_int_equal(conduct_of(stages_named("tekken")->patterns[0]), SPLITS_AT_GAPS);
+    assert_int_equal(conduct_of("\\s?\\p{L}++|\\s+$"), STOPS_AT_GAPS);
+    assert_int_equal(conduct_of("\\p{L}+(?: \\p{L}+)*|\\s+"), MAY_CROSS_GAPS);
+}
+
+// Marks where each match starts and ends.
+static uint64_t match_marks(const pattern *p, span text, size_t start, size_t end) {
+    uint64_t marks = 0;
+    match_memory *memory = NULL;
+    for (search s = {span_part(text, start, end)}; pattern_next(&(failure){0}, p, &memory, &s);)
+        marks |= (uint64_t)1 << (start + s.start) | (uint64_t)1 << (start + s.end + (s.end > s.start) * 32);
+    match_memory_free(memory);
+    return marks;
+}
+
+static void what_is_seen_to_stop_at_gaps_does(void **state) {
+    (void)state;
+    static const char *const parts[] = {"a",    "b",    " ",     "\\s", "\\S", ".",   "[^a]",    "[ab]",
+                                        "[] ]", "\\ ",  "\\x20", "+",   "*",   "?",   "{2}",     "|",
+                                        "|",    "\\s+", "$",     "^",   "(",   "(?:", ")",       ")",
+                                        "(?=",  "(?<=", "\\z",   "\\1", "\\Q", "\\E", "(?!\\S)", "\\p{L}"};
+    int seen = 0;
+    for (int trial = 0; trial < 3000; trial++) {
+        char expression[64] = "", *end = expression, bytes[12];
+        for (int64_t left = 1 + noise_below(5); left > 0; left--)
+            end = stpcpy(end, parts[noise_below(LENGTH(parts))]);
+        failure f = {0};
+        pattern p = pattern_of_regex((json){&f, .source = ""}, span_of(expression));
+        gap_conduct conduct = pattern_at_gaps(&f, &p);
+        seen += conduct != MAY_CROSS_GAPS;
+        for (int round = 0; conduct != MAY_CROSS_GAPS && round < 10; round++) {
+            for (size_t i = 0; i < sizeof bytes; i++)
+                bytes[i] = (i == 5 || i == 7 ? "abab" : i == 6 ? "    " : "ab \n")[noise_below(4)];
+            span text = {bytes, sizeof bytes};
+            uint64_t whole = match_marks(&p, text, 0, sizeof bytes),
+                     gap = conduct == SPLITS_AT_GAPS ? 0 : 1 << 6;
+            if ((whole | gap) !=
+                    (match_marks(&p, text, 0, 6) | match_marks(&p, text, 6, sizeof bytes) | gap) ||
+                !((whole | gap) >> 6 & 1))
+                fail_msg("%s crosses the gap in \"%.12s\"", expression, bytes);
+        }
+        pattern_free(&p);
+    }
+    assert_true(seen > 300);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(published_patterns_are_seen_to_split_at_gaps),
+        CONTEXT_TEST(what_is_seen_to_stop_at_gaps_does),
         CONTEXT_TEST(seeded_texts_split_as_pcre2_splits_them),
         CONTEXT_TEST(each_character_has_the_class_that_pcre2_gives_it),
     };
