@@ -137,11 +137,10 @@ td_dataset *dataset_pack(td_context *c, const td_dataset *dataset, int64_t conte
     if (!packed || !dataset->examples.count) return packed;
     fit_examples(c, packed, dataset, context);
     if (packed->examples.count == 0)
-        td_fail(
-            c, TD_ERROR_FORMAT,
-            "every prompt fills the context of %lld tokens, so no reply is left; raise --context, or shorten "
-            "the prompts",
-            (long long)context);
+        td_fail(c, TD_ERROR_FORMAT,
+                "every prompt fills the context of %lld tokens, so no reply is left; shorten the prompts, or "
+                "raise --context if the model takes more",
+                (long long)context);
     fill_rows(c, packed, row_tokens);
     return dataset_if_whole(c, packed);
 }
