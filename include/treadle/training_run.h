@@ -50,7 +50,7 @@ typedef struct td_run_settings {
 
 typedef struct td_run_progress {
     td_step step;
-    int64_t steps;          // in all. A run by the clock revises it until its first checkpoint
+    int64_t steps;          // in all. A run by the clock revises it, unless it was resumed
     bool logged;            // whether metrics.jsonl has a line for this step
     double validation_loss; // NaN unless it was measured after this step
     double tokens_per_second, seconds_left;

@@ -112,7 +112,7 @@ void folder_save_curve(td_context *c, const td_run *run) {
 }
 
 void folder_save_checkpoint(td_context *c, td_run *run) {
-    run->provisional = false;
+    run->provisional = run->was_cut = false;
     if (crew_leads(&run->crew)) checkpoint_write(c, run);
     if (!context_ok(c)) return;
     run->checkpoint_step = run->state.last.number;

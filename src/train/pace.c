@@ -15,6 +15,11 @@
 #define MOST_REHEARSED_FLOPS 5e10 // a larger step is worked out from the machine's pace
 #define ADAPTER_SHARE 0.9         // of a step's time: no gradients of weights, but many thin products
 
+// A cut costs a checkpoint, so it must save this share of the run's time, and that many checkpoints' worth.
+#define LATE_SHARE 0.03
+#define LATE_CHECKPOINTS 10
+#define LEAST_FALL_SHARE 0.1 // of the steps made: what a cut leaves for the rate to fall in
+
 #define FILE_SECONDS 0.005 // to sync and rename, on a solid-state disk
 #define DISK_BYTES_A_SECOND 4e8
 #define SAMPLE_SECONDS_A_PARAMETER 5e-8 // to load the model afterwards and try it
@@ -109,14 +114,27 @@ double pace_seconds_left(const td_run *run, int64_t steps) {
     return (double)(steps - run->state.last.number) * seconds_for_each(run) + closing;
 }
 
-void pace_fit_steps(td_context *c, td_run *run) {
-    td_run_settings *s = &run->settings;
+static int64_t steps_that_fit(const td_run *run) {
+    const td_run_settings *s = &run->settings;
     int64_t done = run->state.last.number;
     int64_t most = policy_most_steps(s, td_dataset_windows(run->data, s->context), run->options.from);
     double left = run->started + 60 * s->minutes - system_seconds();
     double training = fmax(left - pace_seconds_left(run, done),
                            LEAST_TRAINING_SHARE * 60 * s->minutes - run->timed_seconds);
-    s->steps = clamped(done + (int64_t)fmin(fmax(training, 0) / seconds_for_each(run), (double)MAX_STEPS),
-                       done + 1, larger(most, done + 1));
-    s->steps = (int64_t)crew_follow(c, &run->crew, (double)s->steps);
+    return clamped(done + (int64_t)fmin(fmax(training, 0) / seconds_for_each(run), (double)MAX_STEPS),
+                   done + 1, larger(most, done + 1));
+}
+
+void pace_fit_steps(td_context *c, td_run *run) {
+    run->settings.steps = (int64_t)crew_follow(c, &run->crew, (double)steps_that_fit(run));
+}
+
+bool pace_cut_if_late(td_context *c, td_run *run) {
+    int64_t planned = run->settings.steps, done = run->state.last.number;
+    int64_t fitting = larger(steps_that_fit(run), done + (int64_t)(LEAST_FALL_SHARE * (double)done));
+    double allowed = fmax(LATE_SHARE * 60 * run->settings.minutes,
+                          LATE_CHECKPOINTS * saving_seconds((double)run->trained_parameters, 3));
+    bool late = (double)(planned - fitting) * seconds_for_each(run) > allowed;
+    run->settings.steps = (int64_t)crew_follow(c, &run->crew, (double)(late ? fitting : planned));
+    return run->settings.steps < planned;
 }

@@ -97,7 +97,7 @@ static void choose_steps(td_context *c, td_run *run) {
     td_run_settings *s = &run->settings;
     if (s->epochs)
         s->steps = steps_for_epochs(s->epochs, td_dataset_windows(run->data, s->context), s->batch);
-    run->provisional = s->minutes != 0;
+    run->provisional = run->by_the_clock = s->minutes != 0;
     if (run->provisional) pace_fit_steps(c, run);
     policy_choose_pacing(s, td_dataset_describe(run->validation).tokens);
     if (run->provisional) pace_fit_steps(c, run); // less the validations, now that they are chosen

@@ -149,6 +149,7 @@ static void review(td_context *c, td_run *run) {
     if (!context_ok(c)) return;
     // After the validation, so that the count which its checkpoint records allows for what one really takes.
     if (run->provisional && step.number < run->settings.steps) pace_fit_steps(c, run);
+    if (run->by_the_clock && !run->provisional) run->was_cut = pace_cut_if_late(c, run);
     state->ending = ending_after(run, validation_loss);
     state->reviewed_step = step.number;
 
@@ -171,7 +172,7 @@ static void review(td_context *c, td_run *run) {
 
 static bool checkpoint_is_due(td_context *c, td_run *run) {
     int64_t every = run->settings.save_every;
-    return run->state.ending ||
+    return run->state.ending || run->was_cut ||
            (every ? is_multiple(run->state.last.number, every)
                   : crew_follow(c, &run->crew, system_seconds() - run->saved_at) >= SAVE_SECONDS);
 }

@@ -57,7 +57,9 @@ struct td_run {
 
     double started, saved_at; // by system_seconds
     double step_seconds;      // as expected
-    bool provisional;         // the step count follows the clock, until a checkpoint records it
+    bool by_the_clock;        // it has --minutes, and is not a resumed one
+    bool provisional;         // its step count is in no checkpoint yet, and may still grow
+    bool was_cut;             // it has fewer steps than its checkpoint says, so another is due
     int64_t timed_steps;      // this process's steps, and the time they took
     double timed_seconds, timed_tokens;
     double scoring_seconds; // of the last validation; 0 before the first
@@ -120,3 +122,6 @@ double pace_seconds_left(const td_run *run, int64_t steps);
 
 // Sets the steps of a run by the first process's clock, so that it ends on time.
 void pace_fit_steps(td_context *c, td_run *run);
+
+// Once a checkpoint has the steps: takes some away if the run would end late, and says whether it did.
+bool pace_cut_if_late(td_context *c, td_run *run);

@@ -155,7 +155,7 @@ td_trainer_options settings_trainer(const td_run_settings *s) {
     };
 }
 
-td_schedule settings_schedule(const td_run_settings *s) {
+static td_schedule settings_schedule(const td_run_settings *s) {
     return (td_schedule){(td_schedule_kind)chosen(schedules, s->schedule), s->rate, AMOUNT(s->warmup),
                          s->decay};
 }

@@ -24,5 +24,4 @@ td_run_settings settings_as_amounts(td_run_settings s);
 
 td_model_config settings_model(const td_run_settings *s, int64_t vocabulary);
 td_trainer_options settings_trainer(const td_run_settings *s);
-td_schedule settings_schedule(const td_run_settings *s);
 double settings_rate(const td_run_settings *s, int64_t step);

@@ -3,7 +3,7 @@
 
 #include <xxhash.h>
 
-#include "treadle/training_run.h"
+#include "train/run.h"
 
 static td_run_options small_run(const char *out) {
     static const char *const data[] = {"text.txt"};
@@ -109,6 +109,43 @@ static void a_cancelled_run_saves_and_resumes_exactly(void **state) {
     }
 }
 
+typedef struct slowing {
+    interruption stop;
+    td_run *run;
+} slowing;
+
+// As if step 40 had taken an hour.
+static void lose_an_hour(const td_run_progress *progress, void *user) {
+    slowing *s = user;
+    if (progress->step.number == 40) s->run->started -= 3600, s->run->timed_seconds += 3600;
+    if (progress->step.number == 42) assert_int_equal(s->run->checkpoint_step, 41);
+    cancel_at_step(progress, &s->stop);
+}
+
+static td_run_options hour_long_run(const char *out) {
+    td_run_options options = small_run(out);
+    options.validation = "none";
+    options.settings.steps = 0, options.settings.minutes = 60, options.settings.save_every = 10;
+    return options;
+}
+
+static void a_late_run_by_the_clock_is_cut_and_still_resumes_exactly(void **state) {
+    td_context *c = *state;
+    put_texts();
+    for (int breaks = 0; breaks < 2; breaks++) {
+        slowing s = {{c, breaks ? 42 : 0}};
+        td_run_options options = hour_long_run(breaks ? "broken" : "unbroken");
+        options.on_step = lose_an_hour, options.user = &s;
+        s.run = td_run_prepare(c, options);
+        assert_true(td_run_describe(s.run).settings.steps > 80);
+        assert_int_equal(td_run_train(c, s.run).steps, breaks ? 42 : 45);
+        td_clear_error(c);
+        td_run_destroy(c, s.run);
+    }
+    assert_int_equal(train(c, hour_long_run("broken")).steps, 45);
+    assert_int_equal(hash_of_folder("broken"), hash_of_folder("unbroken"));
+}
+
 static void a_run_that_cannot_fit_writes_nothing(void **state) {
     td_context *c = *state;
     put_texts();
@@ -156,6 +193,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         DISK_TEST(a_run_resumes_exactly_after_any_failed_write),
         DISK_TEST(a_cancelled_run_saves_and_resumes_exactly),
+        DISK_TEST(a_late_run_by_the_clock_is_cut_and_still_resumes_exactly),
         DISK_TEST(a_run_that_cannot_fit_writes_nothing),
         DISK_TEST(of_two_prepared_runs_only_the_first_gets_the_folder),
         FOLDER_TEST(resuming_survives_failed_allocations),
