@@ -3,9 +3,20 @@
 
 #include <string.h>
 
+// Returns false if none begins here.
+static bool pass_comment(json_scan *s) {
+    if (s->end - s->at < 2 || s->at[0] != '/' || (s->at[1] != '/' && s->at[1] != '*')) return false;
+    const char *closing = s->at[1] == '/' ? "\n" : "*/";
+    const char *found = memmem(s->at + 2, (size_t)(s->end - s->at - 2), closing, strlen(closing));
+    s->at = found ? found + strlen(closing) : s->end;
+    return true;
+}
+
 static void pass_space(json_scan *s) {
-    while (s->at < s->end && (*s->at == ' ' || *s->at == '\n' || *s->at == '\r' || *s->at == '\t'))
-        s->at++;
+    do {
+        while (s->at < s->end && (*s->at == ' ' || *s->at == '\n' || *s->at == '\r' || *s->at == '\t'))
+            s->at++;
+    } while (pass_comment(s));
 }
 
 bool json_scan_mark(json_scan *s, char mark) {
@@ -30,6 +41,7 @@ static bool pass_value(json_scan *s) {
         if (depth == 0 && (next == ',' || next == '}' || next == ']')) return true;
         depth += (next == '{' || next == '[') - (next == '}' || next == ']');
         if (next == '"') s->at++, pass_string(s);
+        if (next == '/' && pass_comment(s)) s->at--;
     }
     return false;
 }

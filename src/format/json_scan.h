@@ -12,7 +12,7 @@ typedef struct json_scan {
 // JSON.
 json_scan json_scan_field(json_scan s, const char *key);
 
-// Each of these passes white space, and then moves on only if the right thing comes next.
+// Each of these passes white space and comments, and then moves on only if the right thing comes next.
 bool json_scan_mark(json_scan *s, char mark);
 bool json_scan_integer(json_scan *s, int64_t *value); // of up to 18 digits
 

@@ -86,13 +86,18 @@ static void read_template(failure *f, const gguf_metadata *m, const char *key, t
     companion_set(f, model, file, allocate_copy(f, text, size + 1), size);
 }
 
+static void put_template_file(failure *f, gguf_metadata *m, const char *key, const companion *file) {
+    span source = without_byte_order_mark((span){file->bytes, file->size});
+    gguf_put_text_bytes(f, m, key, source.bytes, source.length);
+}
+
 // tokenizer_config.json may hold one template, or a list of them with names.
 static void write_template(failure *f, gguf_metadata *m, const td_model *model) {
     const companion *file = companion_named(model, TEMPLATE_FILE);
     if (file) {
-        gguf_put_text_bytes(f, m, TEMPLATE_KEY, file->bytes, file->size);
+        put_template_file(f, m, TEMPLATE_KEY, file);
         file = companion_named(model, TOOLS_TEMPLATE_FILE);
-        if (file) gguf_put_text_bytes(f, m, TOOLS_TEMPLATE_KEY, file->bytes, file->size);
+        if (file) put_template_file(f, m, TOOLS_TEMPLATE_KEY, file);
         return;
     }
     file = companion_named(model, TOKENIZER_CONFIG_FILE);

@@ -13,9 +13,12 @@ static json companion_json(failure *f, const td_model *model, const char *name) 
 // NULL if the model has no such file.
 static const char *template_in_file(failure *f, const td_model *model, const char *name) {
     const companion *file = companion_named(model, name);
-    if (file && memchr(file->bytes, '\0', file->size))
+    if (!file) return NULL;
+    if (memchr(file->bytes, '\0', file->size))
         fail(f, TD_ERROR_FORMAT, "%s: it holds a NUL; save it again as UTF-8", name);
-    return file ? file->bytes : NULL;
+    span source = without_byte_order_mark((span){file->bytes, file->size});
+    if (source.length == 0) fail(f, TD_ERROR_FORMAT, "%s: it is empty; copy it again, or remove it", name);
+    return source.bytes;
 }
 
 // NULL unless the list has one of that name.

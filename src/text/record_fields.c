@@ -112,6 +112,14 @@ record_field heading_form(const heading *h, const column_names *columns) {
     return FIELD_COUNT;
 }
 
+record_field filled_form(const heading *h, const column_names *columns, const bool blank[FIELD_COUNT]) {
+    heading filled = *h;
+    for (size_t i = 0; i < LENGTH(forms); i++)
+        if (blank[forms[i][0]] && blank[forms[i][1]]) filled.has[forms[i][0]] = false;
+    record_field form = heading_form(&filled, columns);
+    return form != FIELD_COUNT ? form : heading_form(h, columns);
+}
+
 bool record_fail(const record_source *s, const char *format, ...) {
     char words[800];
     va_list arguments;

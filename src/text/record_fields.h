@@ -4,7 +4,7 @@
 #include "format/json.h"
 #include "text/records.h"
 
-enum { MOST_RECORD_BYTES = 64 << 20 };
+enum { MOST_RECORD_BYTES = 64 << 20, MOST_MESSAGES = 10000 };
 
 typedef enum record_field {
     FIELD_MESSAGES,
@@ -44,6 +44,9 @@ record_field heading_add(heading *h, const column_names *columns, span name);
 
 // FIELD_MESSAGES, FIELD_PROMPT, FIELD_INSTRUCTION or FIELD_TEXT; FIELD_COUNT if they make no record.
 record_field heading_form(const heading *h, const column_names *columns);
+
+// The same, but past any form whose fields are all blank, as they are in a table of several forms.
+record_field filled_form(const heading *h, const column_names *columns, const bool blank[FIELD_COUNT]);
 
 typedef struct record_source {
     td_context *c;

@@ -37,6 +37,11 @@ static span text_of(json j) {
     return is_number ? span_of(json_object_get_string(j.value)) : json_span(j);
 }
 
+// A table's empty cell may have been saved as null.
+static span cell_text(json field) {
+    return is_blank(field) ? span_of("") : text_of(field);
+}
+
 // A list, which a CSV cell or a JSON string may hold as text.
 static json list_in(making *m, record_field field) {
     json list = m->fields[field];
@@ -160,7 +165,7 @@ static void add_turn(making *m, const char *role, json said, bool takes_input) {
     if (json_is(said, json_type_array))
         add_messages(m, said);
     else
-        add_message(m, role, takes_input ? with_input(m, text_of(said)) : text_of(said), NULL);
+        add_message(m, role, takes_input ? with_input(m, cell_text(said)) : cell_text(said), NULL);
 }
 
 static record_kind add_conversation(making *m, record_field form) {
@@ -195,23 +200,27 @@ void record_deliver(record_source *s, const heading *h, json_object *const value
     char place[512];
     snprintf(place, sizeof place, "%s:%" PRId64, s->in->path, s->line);
     making m = {&s->c->failure};
+    bool blank[FIELD_COUNT];
     for (record_field field = 0; field < FIELD_COUNT; field++) {
         span name = field_name(&s->columns, field);
         m.fields[field] = (json){m.f, values[field], place};
         memcpy(m.fields[field].path, name.bytes,
                (size_t)smaller((int64_t)name.length, sizeof m.fields->path - 1));
+        blank[field] = is_blank(m.fields[field]);
         s->seen[field] |= h->has[field];
     }
 
     record r = {RECORD_TEXT, span_of(""), .line = s->line, .bytes = s->bytes};
-    record_field form = heading_form(h, &s->columns);
+    record_field form = filled_form(h, &s->columns, blank);
     if (form == FIELD_TEXT) {
-        r.text = text_of(m.fields[form]);
+        r.text = cell_text(m.fields[form]);
     } else {
         r.kind = add_conversation(&m, form);
         r.messages = m.messages.items, r.count = m.messages.count, r.prompt_count = m.prompt_count;
         r.variables = tools_as_variables(&m);
     }
+    if (r.count > MOST_MESSAGES)
+        record_fail(s, "the record has %zu messages, and the limit is %d; split it", r.count, MOST_MESSAGES);
     if (context_ok(s->c)) s->reading.take(s->c, &r, s->reading.user);
     s->count++;
 

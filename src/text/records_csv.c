@@ -167,6 +167,8 @@ static void take_piece(td_context *c, text_piece piece, void *user) {
         // A header typed as "a, b, c" shows that the spaces around cells are only layout.
         if (best.padded > 0 && best.padded == best.width - 1) csv_set_space_func(&t->parser, is_plain_space);
         s->line = best.header_line;
+        if (best.header.count == 0 && piece.text.length >= HEADER_BYTES)
+            record_fail(s, "the header does not end within the limit of %d KiB", HEADER_BYTES >> 10);
         if (best.header.count == 0 || !check_heading(s, &best.header)) return;
     }
     bool fed = sheet_feed(t, piece.text);

@@ -23,11 +23,16 @@ static void deliver_object(finder *p) {
     JSON_EACH_KEY(root, key) {
         values[heading_add(&h, &s->columns, span_of(key))] = json_field(root, key).value;
     }
-    for (record_field field = 0; field < FIELD_INPUT; field++)
-        h.has[field] &= values[field] != NULL; // a table of several forms has nulls for the others
     record_deliver(s, &h, values);
     json_release(root);
     p->object.count = 0, p->depth = 0;
+}
+
+static void extend_object(finder *p, span more) {
+    if (p->object.count + more.length > MOST_RECORD_BYTES)
+        record_fail(p->source, "the record is larger than the limit of %d MiB", MOST_RECORD_BYTES >> 20);
+    else
+        append_bytes(&p->source->c->failure, &p->object, more);
 }
 
 // Byte-order marks stand between files that were joined.
@@ -41,6 +46,8 @@ static void pass_between(finder *p, char byte) {
         p->array = IN_ARRAY;
     else if (byte == ']' && p->array == IN_ARRAY)
         p->array = AFTER_ARRAY;
+    else if (byte == '/' || byte == '#' || byte == '`')
+        record_fail(s, "not valid JSON: remove this %s", byte == '`' ? "Markdown fence" : "comment");
     else if (p->array == AFTER_ARRAY)
         record_fail(
             s,
@@ -73,13 +80,11 @@ static void take_piece(td_context *c, text_piece piece, void *user) {
         if (p->depth == 0) {
             pass_between(p, text.bytes[start = i]);
         } else if (pass_inside(p, text.bytes[i])) {
-            append_bytes(&c->failure, &p->object, span_part(text, start, i + (text.bytes[i] != '\n')));
+            extend_object(p, span_part(text, start, i + (text.bytes[i] != '\n')));
             deliver_object(p);
         }
     }
-    if (p->depth > 0) append_bytes(&c->failure, &p->object, span_part(text, start, text.length));
-    if (p->object.count > MOST_RECORD_BYTES)
-        record_fail(p->source, "the record is larger than the limit of %d MiB", MOST_RECORD_BYTES >> 20);
+    if (p->depth > 0) extend_object(p, span_part(text, start, text.length));
 }
 
 void read_json_records(record_source *s) {

@@ -38,8 +38,8 @@ static bool scan_span(json_scan *s, json *decoded, span *text) {
 static bool has_item(json place, json_scan *s, size_t count, char closing_bracket) {
     if (failed(place.f) || s->at == s->end) return false;
     if (count == 0) s->at++;
-    bool closed = json_scan_mark(s, closing_bracket);
-    if (!closed && (count == 0 || json_scan_mark(s, ','))) return true;
+    bool may_follow = count == 0 || json_scan_mark(s, ','), closed = json_scan_mark(s, closing_bracket);
+    if (may_follow && !closed) return true;
     if (!closed || json_scan_mark(s, ',') || s->at != s->end)
         json_fail(place, TD_ERROR_FORMAT, "is not valid JSON after item %zu", count);
     return false;
@@ -102,8 +102,8 @@ static void read_named_token(const td_tokenizer *t, json name, int32_t *id) {
 td_tokenizer *tokenizer_from_json(td_context *c, const char *source, span text, json config) {
     td_tokenizer *t = tokenizer_begin(c);
     if (!t) return NULL;
-    size_t mark = span_starts_with(text, span_of("\ufeff")) ? strlen("\ufeff") : 0;
-    json_scan model_text = json_scan_field((json_scan){text.bytes + mark, text.bytes + text.length}, "model");
+    text = without_byte_order_mark(text);
+    json_scan model_text = json_scan_field((json_scan){text.bytes, text.bytes + text.length}, "model");
     json_scan parts[] = {model_part(model_text, "vocab", '{'), model_part(model_text, "merges", '[')};
     json root = parse_without(&c->failure, source, text, parts), model = json_field(root, "model");
     if (json_expect(model, json_type_object) && json_present(json_field(model, "type")) &&

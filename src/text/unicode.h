@@ -31,6 +31,11 @@ static inline bool span_equals(span a, span b) {
     return a.length == b.length && span_starts_with(a, b);
 }
 
+static inline span without_byte_order_mark(span text) {
+    span mark = span_of("\ufeff");
+    return span_part(text, span_starts_with(text, mark) ? mark.length : 0, text.length);
+}
+
 typedef LIST(char) byte_list;
 
 static inline span span_of_list(const byte_list *list) {

@@ -111,6 +111,13 @@ static void json_is_read_however_it_was_saved(void **state) {
     assert_int_equal(seen.count, 1);
 }
 
+static void an_empty_cell_may_be_null_and_yields_to_another_form(void **state) {
+    assert_reads("a.jsonl", "{\"text\": null}\n{\"prompt\": \"Q\", \"completion\": NaN}", NULL,
+                 "\nuser:Q|assistant:\n");
+    assert_reads("a.jsonl", "{\"prompt\": NaN, \"completion\": null, \"text\": \"a\"}", NULL, "a\n");
+    assert_reads("a.csv", "prompt,completion,text\n,,a\nQ,,b\n", NULL, "a\nuser:Q|assistant:\n");
+}
+
 static void a_faulty_json_record_is_named_by_its_line(void **state) {
 #define GOOD "{\"text\": \"a\"}\n\n"
     assert_fails("a.jsonl", GOOD "{\"text\": \"b\"\n" GOOD, NULL, "a.jsonl:3: not valid JSON");
@@ -127,6 +134,8 @@ static void a_faulty_json_record_is_named_by_its_line(void **state) {
                  "\"messages[0].role\" must be");
     assert_fails("a.jsonl", "{\"messages\": [{\"role\": \"user\", \"content\": [{\"type\": \"image\"}]}]}",
                  NULL, "is of type image");
+    assert_fails("a.jsonl", GOOD "// More\n" GOOD, NULL, "a.jsonl:3: not valid JSON: remove this comment");
+    assert_fails("a.json", "```json\n[]\n```", NULL, "a.json:1: not valid JSON: remove this Markdown fence");
     assert_fails("a.json", "[]", NULL, "a.json: holds no records");
     assert_fails("a.jsonl", "{\"text\": \"caf\xE9\"}\n", NULL, "a.jsonl: not UTF-8 text at byte offset 13");
 }
@@ -237,6 +246,7 @@ int main(void) {
         DISK_TEST(every_form_gives_the_same_conversation),
         DISK_TEST(tools_and_weights_are_passed_on),
         DISK_TEST(json_is_read_however_it_was_saved),
+        DISK_TEST(an_empty_cell_may_be_null_and_yields_to_another_form),
         DISK_TEST(a_faulty_json_record_is_named_by_its_line),
         DISK_TEST(a_sheet_is_read_however_it_was_saved),
         DISK_TEST(a_faulty_row_is_named_by_its_line),
