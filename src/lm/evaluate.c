@@ -313,7 +313,7 @@ static void score_file(td_context *c, file_scoring *s) {
     record_format format = records_format(c, s->file, e->options.columns);
     if (!context_ok(c)) return;
     if (format == RECORDS_NONE) {
-        read_text(c, reading.tokenizer, s->file, (text_reading){.take = take_ids, .user = s});
+        read_text(c, reading.tokenizer, s->file, (text_reading){TEXT_CLEANED, take_ids, s});
         return;
     }
     td_dataset *dataset = collect_records(c, s->file, format, reading);

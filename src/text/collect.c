@@ -8,13 +8,18 @@
 #include "tensor/context.h"
 #include "text/turns.h"
 
+enum { FEW_REPLIES = 8 }; // which are as quickly found one by one
+
 typedef struct collecting {
     corpus corpus;
     collecting_options options;
     encoder *encoder;
     snapshot *snapshot;
-    example_list examples; // the last grows with the snapshot
-    bool text_is_open;     // whether that is a text which still lacks its end token
+    spool examples;
+    example last;      // which grows with the snapshot, and is not among them yet
+    bool text_is_open; // whether that is a text which still lacks its end token
+    uint64_t examples_hash;
+    int64_t targets;
 
     td_template *chat_template;
     bool asked_for_template, has_plain_pairs;
@@ -22,12 +27,13 @@ typedef struct collecting {
     int32_t ending;
     id_list conversation; // the ids of the last example, while further replies may extend it
     turn turn;
+    LIST(reply_place) replies; // of the current record
 } collecting;
 
 static void append(td_context *c, collecting *all, const int32_t *ids, size_t count, bool trained) {
-    if (!trained) snapshot_leave_untrained(&c->failure, all->snapshot, count);
-    if (snapshot_append(&c->failure, all->snapshot, ids, count))
-        all->examples.items[all->examples.count - 1].length += (int64_t)count;
+    if (count == 0 || !snapshot_append(&c->failure, all->snapshot, ids, count, trained)) return;
+    if (trained) all->last.targets += (int64_t)count - (all->last.length == 0);
+    all->last.length += (int64_t)count;
     all->corpus.summary.tokens = all->snapshot->count;
 }
 
@@ -38,9 +44,20 @@ static void end_text(td_context *c, collecting *all) {
     all->text_is_open = false;
 }
 
+// The same ids may be other examples, so those have a hash too.
+static void end_example(td_context *c, collecting *all) {
+    const example *e = &all->last;
+    if (e->length == 0) return;
+    spool_append(&c->failure, &all->examples, e, 1);
+    all->targets += e->targets;
+    all->examples_hash =
+        XXH3_64bits_withSeed((int64_t[]){e->length, e->record}, 2 * sizeof(int64_t), all->examples_hash);
+}
+
 static void begin_example(td_context *c, collecting *all, int64_t number, bool is_text) {
     end_text(c, all);
-    (void)LIST_PUSH(&c->failure, all->examples, (example){all->snapshot->count, 0, number, is_text});
+    end_example(c, all);
+    all->last = (example){all->snapshot->count, 0, number, 0, is_text};
     all->text_is_open = is_text;
     all->conversation.count = 0;
 }
@@ -111,13 +128,31 @@ static bool is_reply(td_context *c, const td_message *m) {
     return has_calls;
 }
 
+// One example, for a conversation whose replies all lie within its last turn.
+static void add_whole_conversation(td_context *c, collecting *all) {
+    const int32_t *ids = all->turn.ids.items;
+    begin_example(c, all, all->corpus.summary.records, false);
+    size_t done = 0;
+    for (size_t i = 0; i < all->replies.count; done = all->replies.items[i++].end) {
+        reply_place next = all->replies.items[i];
+        append(c, all, ids + done, next.start - done, false);
+        append(c, all, ids + next.start, next.end - next.start, true);
+    }
+}
+
 static bool collect_replies(td_context *c, collecting *all, const record *r) {
     choose_template(c, all, r->kind);
     turn_style style = {all->options.tokenizer, all->chat_template, all->ending};
-    all->conversation.count = 0;
-    for (size_t i = r->prompt_count ? r->prompt_count : 1; i < r->count && context_ok(c); i++) {
-        if (!is_reply(c, &r->messages[i])) continue;
-        find_turn(c, &style, r, i, &all->turn);
+    all->conversation.count = all->replies.count = 0;
+    for (size_t i = r->prompt_count ? r->prompt_count : 1; i < r->count && context_ok(c); i++)
+        if (is_reply(c, &r->messages[i])) (void)LIST_PUSH(&c->failure, all->replies, (reply_place){i});
+    if (all->replies.count > FEW_REPLIES &&
+        find_replies(c, &style, r, all->replies.items, all->replies.count, &all->turn)) {
+        add_whole_conversation(c, all);
+        return true;
+    }
+    for (size_t i = 0; i < all->replies.count && context_may_run(c); i++) {
+        find_turn(c, &style, r, all->replies.items[i].message, &all->turn);
         if (context_ok(c) && all->turn.ids.count > 1) add_turn(c, all);
     }
     return all->conversation.count > 0;
@@ -139,21 +174,20 @@ static void collecting_begin(td_context *c, collecting *all, collecting_options 
         {o.tokenizer, o.reading, collect_piece, collect_record, all}, o, encoder_create(c, o.tokenizer)};
     all->snapshot =
         snapshot_create(&c->failure, corpus_scratch_folder(o.reading), td_tokenizer_size(o.tokenizer));
+    all->examples = (spool){all->snapshot ? all->snapshot->folder : NULL, sizeof(example)};
     all->ending = td_tokenizer_end(o.tokenizer);
 }
 
-// The same ids may be other examples, or be trained in other places.
-static void give_examples(td_dataset *d, collecting *all) {
+static void give_examples(td_context *c, td_dataset *d, collecting *all, const char *source) {
+    end_example(c, all);
+    spool_finish(&c->failure, &all->examples);
     d->examples = all->examples;
-    all->examples = (example_list){0};
+    all->examples = (spool){0};
     d->ending = all->ending;
     d->chatml = all->chatml;
-    uint64_t hash =
-        XXH3_64bits_withSeed(d->snapshot->untrained.items, d->snapshot->untrained.count, d->summary.hash);
-    for (const example *e = d->examples.items; e < d->examples.items + d->examples.count; e++)
-        hash = XXH3_64bits_withSeed((int64_t[]){e->length, e->record}, 2 * sizeof(int64_t), hash);
-    d->summary.hash = hash;
-    dataset_count(d);
+    d->summary.targets = all->targets;
+    d->summary.hash = XXH3_64bits_withSeed(&all->examples_hash, sizeof all->examples_hash, d->summary.hash);
+    d->snapshot->source = allocate_text(&c->failure, "%s", source);
 }
 
 static td_dataset *collecting_end(td_context *c, collecting *all, const char *source) {
@@ -163,13 +197,14 @@ static td_dataset *collecting_end(td_context *c, collecting *all, const char *so
                 source);
     if (summary.records) end_text(c, all);
     td_dataset *dataset = dataset_over(c, all->snapshot, summary);
-    if (dataset && summary.records) give_examples(dataset, all);
+    if (dataset && summary.records) give_examples(c, dataset, all, source);
     encoder_destroy(all->encoder);
     td_template_destroy(all->chat_template);
-    td_free(all->examples.items);
+    spool_free(&all->examples);
+    td_free(all->replies.items);
     td_free(all->conversation.items);
     td_free(all->turn.ids.items);
-    return dataset;
+    return dataset_if_whole(c, dataset);
 }
 
 td_dataset *collect_files(td_context *c, const char *op, const char *const *paths, size_t count,

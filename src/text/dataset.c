@@ -41,7 +41,7 @@ td_dataset *dataset_if_whole(td_context *c, td_dataset *dataset) {
 
 static td_dataset *from_memory(td_context *c, const int32_t *ids, size_t count, size_t bytes) {
     snapshot *s = snapshot_create(&c->failure, NULL, INT32_MAX);
-    if (s) snapshot_append(&c->failure, s, ids, count);
+    if (s) snapshot_append(&c->failure, s, ids, count, true);
     return dataset_over(c, s, (td_dataset_summary){.bytes = (int64_t)bytes});
 }
 
@@ -70,9 +70,9 @@ td_dataset *td_dataset_from_text(td_context *c, const td_tokenizer *tokenizer, c
 void td_dataset_destroy(td_dataset *dataset) {
     if (!dataset) return;
     snapshot_release(dataset->snapshot);
-    td_free(dataset->examples.items);
-    td_free(dataset->order);
-    td_free(dataset->row_starts);
+    spool_free(&dataset->examples);
+    spool_free(&dataset->order);
+    spool_free(&dataset->row_starts);
     td_free(dataset);
 }
 

@@ -4,6 +4,9 @@
 #include "text/learn.h"
 
 #include "tensor/context.h"
+#include "text/word_counts.h"
+
+_Static_assert(MOST_WORD_BYTES < UINT32_MAX / 3, "a cell is listed in at most three places");
 
 enum { NO_PAIR = 0, LOOKAHEAD = 8 };
 
@@ -99,8 +102,6 @@ static void end_pair(learner *l, uint32_t at) {
 
 // Lists the places of the pairs from number `oldest` on, and offers them.
 static void enrol_pairs(learner *l, size_t oldest) {
-    if (l->places.count + l->changed.count > UINT32_MAX)
-        fail(l->f, TD_ERROR_UNSUPPORTED, "the text has too many different words; train on part of it");
     if (failed(l->f) || !LIST_RESERVE(l->f, l->places, l->changed.count)) return;
     for (size_t i = 0; i < l->changed.count; i++)
         l->pairs.items[l->cells[l->changed.items[i]].pair].length++;
@@ -152,8 +153,6 @@ static uint32_t lay_out(learner *l, const word_table *words) {
     size_t total = 1;
     for (size_t i = 0; i < words->capacity; i++)
         if (words->entries[i].key.high) total += words_text(words, &words->entries[i]).length + 1;
-    if (total > UINT32_MAX / 3)
-        fail(l->f, TD_ERROR_UNSUPPORTED, "the text has too many different words; train on part of it");
     l->cells = allocate(l->f, total * sizeof *l->cells);
     l->weights = allocate(l->f, words->count * sizeof *l->weights);
     if (failed(l->f)) return 0;

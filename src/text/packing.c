@@ -1,64 +1,50 @@
-// Examples: fitting them to a context, packing them into rows, and holding some out.
+// Fitting examples to a context, and packing them into rows.
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "base/random.h"
 #include "tensor/context.h"
 #include "text/dataset.h"
+#include "text/tokenizer.h"
 
-enum {
-    CONTEXT_UNIT = 32,
-    SHORTEST_CONTEXT = 128,      // in which short examples still pack well
-    LONGEST_TEXT_CONTEXT = 1024, // a longer text is split, which loses no token
-    USUAL_PERCENT = 99,
-};
+enum { PACKED_TOGETHER = 1 << 16 }; // examples: enough to fill rows well, and all that memory holds of them
 
-void dataset_count(td_dataset *d) {
-    td_dataset_summary *s = &d->summary;
-    s->tokens = s->targets = s->records = 0;
-    for (size_t i = 0; i < d->examples.count; i++) {
-        const example *e = &d->examples.items[i];
-        s->tokens += e->length;
-        s->records = larger(s->records, e->record + 1);
-        for (int64_t at = 1; at < e->length; at++)
-            s->targets += snapshot_is_trained(d->snapshot, e->start + at);
-    }
+// An example takes one place fewer than it has tokens, since its last is only a target. One with no targets
+// left is dropped.
+static example cut_to_context(td_context *c, const snapshot *s, example e, int64_t context, id_list *ids) {
+    if (e.length <= context) return e;
+    example cut = {e.start, 0, e.record};
+    if (!LIST_RESERVE(&c->failure, *ids, (size_t)context + 1) ||
+        !snapshot_read(&c->failure, s, e.start, ids->items, context + 1))
+        return cut;
+    for (int64_t at = 1; at <= context; at++)
+        if (is_trained(ids->items[at]) && (at < context || cut.targets > 0))
+            cut.targets++, cut.length = at + 1;
+    return cut;
 }
 
-// Records are numbered afresh. `last` is the old number of the last one that was kept, and starts as
-// NO_RECORD.
-static void keep(td_context *c, td_dataset *d, example e, int64_t *last) {
-    if (e.record != NO_RECORD) {
-        d->summary.records += e.record != *last;
-        *last = e.record;
-        e.record = d->summary.records - 1;
+static void split_text(td_context *c, td_dataset *to, example e, int64_t context) {
+    for (int64_t at = 0; at + 1 < e.length && context_ok(c); at += context) {
+        int64_t length = smaller(e.length - at, context + 1);
+        dataset_keep(c, to, (example){e.start + at, length, e.record, length - 1, true});
     }
-    (void)LIST_PUSH(&c->failure, d->examples, e);
-}
-
-// An example takes one place fewer than it has tokens, since its last is only a target. 0: it is dropped.
-static int64_t fitted_length(const snapshot *s, example e, int64_t context) {
-    int64_t prompt = 1, length = smaller(e.length, context + 1);
-    while (prompt < length && !snapshot_is_trained(s, e.start + prompt))
-        prompt++;
-    if (prompt >= smaller(length, context)) return 0;
-    while (!snapshot_is_trained(s, e.start + length - 1))
-        length--;
-    return length;
 }
 
 static void fit_examples(td_context *c, td_dataset *to, const td_dataset *from, int64_t context) {
-    int64_t last = NO_RECORD, shortened = 0, last_shortened = NO_RECORD;
-    for (size_t i = 0; i < from->examples.count && context_ok(c); i++) {
-        example e = from->examples.items[i];
-        for (int64_t at = 0; e.is_text && at + 1 < e.length; at += context)
-            keep(c, to, (example){e.start + at, smaller(e.length - at, context + 1), e.record, true}, &last);
-        if (e.is_text) continue;
-        int64_t length = fitted_length(from->snapshot, e, context);
-        if (length) keep(c, to, (example){e.start, length, e.record}, &last);
-        if (length < e.length && e.record != last_shortened) shortened++, last_shortened = e.record;
+    int64_t shortened = 0, last_shortened = NO_RECORD;
+    id_list ids = {0};
+    example_walk walk = {from};
+    for (example e; next_example(c, &walk, &e);) {
+        if (e.is_text) {
+            split_text(c, to, e, context);
+            continue;
+        }
+        example cut = cut_to_context(c, from->snapshot, e, context, &ids);
+        if (cut.targets > 0) dataset_keep(c, to, cut);
+        if (cut.length < e.length && e.record != last_shortened) shortened++, last_shortened = e.record;
     }
+    td_free(ids.items);
+    spool_finish(&c->failure, &to->examples);
     int64_t dropped = from->summary.records - to->summary.records;
     to->summary.dropped += dropped;
     to->summary.cut += shortened - dropped;
@@ -77,17 +63,15 @@ static int longest_first(const void *first, const void *second) {
     return (a->lot > b->lot) - (a->lot < b->lot);
 }
 
-// The examples, and last an entry that stands for none. It is yours to td_free.
-static waiting *queue_up(td_context *c, const td_dataset *d) {
-    int64_t count = (int64_t)d->examples.count;
-    waiting *queue = allocate_zeroed(&c->failure, (size_t)count + 1, sizeof *queue);
-    if (!queue) return NULL;
-    for (int64_t i = 0; i < count; i++)
-        queue[i] = (waiting){d->examples.items[i].length - 1, random_bits(0, (uint64_t)i), i};
+// Lines up the next examples, and last an entry that stands for none. Returns how many examples.
+static int64_t queue_up(td_context *c, example_walk *walk, waiting *queue) {
+    int64_t count = 0;
+    for (example e; count < PACKED_TOGETHER && next_example(c, walk, &e);)
+        queue[count++] = (waiting){e.length - 1, random_bits(0, (uint64_t)walk->taken - 1), walk->taken - 1};
     qsort(queue, (size_t)count, sizeof *queue, longest_first);
     for (int64_t i = 0; i <= count; i++)
         queue[i].next = i;
-    return queue;
+    return count;
 }
 
 // The longest example that is still to pack and fits in `room`, or `count`.
@@ -106,42 +90,43 @@ static int64_t longest_fitting(waiting *queue, int64_t count, int64_t room) {
 }
 
 // First fit, longest first.
-static void fill_rows(td_context *c, td_dataset *d, int64_t row_tokens) {
-    int64_t count = (int64_t)d->examples.count, packed = 0;
-    waiting *queue = queue_up(c, d);
-    d->order = allocate_zeroed(&c->failure, (size_t)count + 1, sizeof *d->order);
-    d->row_starts = allocate_zeroed(&c->failure, (size_t)count + 1, sizeof *d->row_starts);
-    if (queue && d->order && d->row_starts) {
-        d->row_tokens = larger(row_tokens, queue[0].places);
-        while (packed < count) {
-            for (int64_t room = d->row_tokens, at; (at = longest_fitting(queue, count, room)) < count;) {
-                d->order[packed++] = queue[at].example;
-                room -= queue[at].places;
-                queue[at].next = at + 1;
-            }
-            d->row_starts[++d->rows] = packed;
-        }
+static void fill_row(failure *f, td_dataset *d, waiting *queue, int64_t count) {
+    for (int64_t room = d->row_tokens, at; (at = longest_fitting(queue, count, room)) < count;) {
+        spool_append(f, &d->order, &queue[at].example, 1);
+        room -= queue[at].places;
+        queue[at].next = at + 1;
     }
-    td_free(queue);
-    dataset_count(d);
+    spool_append(f, &d->row_starts, &d->order.count, 1);
+    d->rows++;
 }
 
-static td_dataset *without_examples(td_context *c, const td_dataset *dataset) {
-    td_dataset *empty = dataset_beside(c, dataset);
-    if (empty) empty->summary.records = 0;
-    return empty;
+void dataset_fill_rows(td_context *c, td_dataset *d, int64_t row_tokens) {
+    failure *f = &c->failure;
+    d->row_tokens = larger(row_tokens, d->longest - 1);
+    d->order = d->row_starts = (spool){d->snapshot->folder, sizeof(int64_t)};
+    spool_append(f, &d->row_starts, &d->order.count, 1);
+    waiting *queue = allocate(f, (size_t)(smaller(d->examples.count, PACKED_TOGETHER) + 1) * sizeof *queue);
+    example_walk walk = {d};
+    for (int64_t count; queue && (count = queue_up(c, &walk, queue)) > 0;)
+        while (d->order.count < walk.taken && !failed(f))
+            fill_row(f, d, queue, count);
+    td_free(queue);
+    spool_finish(f, &d->order);
+    spool_finish(f, &d->row_starts);
 }
 
 td_dataset *dataset_pack(td_context *c, const td_dataset *dataset, int64_t context, int64_t row_tokens) {
-    td_dataset *packed = without_examples(c, dataset);
-    if (!packed || !dataset->examples.count) return packed;
+    if (!dataset->examples.count) return dataset_beside(c, dataset);
+    td_dataset *packed = dataset_without_examples(c, dataset);
+    if (!packed) return NULL;
     fit_examples(c, packed, dataset, context);
     if (packed->examples.count == 0)
-        td_fail(c, TD_ERROR_FORMAT,
-                "every prompt fills the context of %lld tokens, so no reply is left; shorten the prompts, or "
-                "raise --context if the model takes more",
-                (long long)context);
-    fill_rows(c, packed, row_tokens);
+        td_fail(
+            c, TD_ERROR_FORMAT,
+            "%s: every prompt fills the context of %lld tokens, so no reply is left; shorten the prompts, "
+            "or raise --context if the model takes more",
+            dataset->snapshot->source, (long long)context);
+    dataset_fill_rows(c, packed, row_tokens);
     return dataset_if_whole(c, packed);
 }
 
@@ -152,85 +137,32 @@ td_dataset *td_dataset_pack(td_context *c, const td_dataset *dataset, int64_t co
     return context_ok(c) ? dataset_pack(c, dataset, context, context) : NULL;
 }
 
-// A few examples that are far longer than the rest do not count.
-int64_t td_dataset_context(td_context *c, const td_dataset *dataset) {
-    if (!dataset) refuse(c, "dataset_context: dataset is NULL");
-    int64_t count = dataset && context_ok(c) ? (int64_t)dataset->examples.count : 0;
-    waiting *queue = count ? allocate_zeroed(&c->failure, (size_t)count, sizeof *queue) : NULL;
-    if (!queue) return 0;
-    for (int64_t i = 0; i < count; i++) {
-        const example *e = &dataset->examples.items[i];
-        queue[i].places = e->is_text ? smaller(e->length - 1, LONGEST_TEXT_CONTEXT) : e->length;
+// Returns the places that it takes.
+static int64_t place_example(failure *f, const td_dataset *d, int64_t turn, int32_t *ids, int32_t *targets,
+                             int32_t *positions) {
+    int64_t number;
+    example e;
+    int32_t before;
+    if (!spool_read(f, &d->order, turn, &number, 1) || !spool_read(f, &d->examples, number, &e, 1) ||
+        !snapshot_read(f, d->snapshot, e.start, &before, 1) ||
+        !snapshot_read(f, d->snapshot, e.start + 1, targets, e.length - 1))
+        return 0;
+    for (int32_t at = 0; at < e.length - 1; at++) {
+        ids[at] = id_of(before);
+        positions[at] = at;
+        before = targets[at];
+        if (!is_trained(before)) targets[at] = -1;
     }
-    qsort(queue, (size_t)count, sizeof *queue, longest_first);
-    int64_t usual = queue[count * (100 - USUAL_PERCENT) / 100].places, longest = queue[0].places;
-    td_free(queue);
-    return round_up(larger(longest <= 2 * usual ? longest : usual, SHORTEST_CONTEXT), CONTEXT_UNIT);
-}
-
-td_dataset *td_dataset_hold_out_records(td_context *c, td_dataset *dataset, int64_t count, uint64_t seed) {
-    if (!context_ok(c)) return NULL;
-    if (!dataset) return refuse(c, "dataset_hold_out_records: dataset is NULL");
-    int64_t records = dataset->summary.records;
-    if (count < 1 || count >= records)
-        return refuse(c, "dataset_hold_out_records: cannot hold out %lld of %lld records", (long long)count,
-                      (long long)records);
-    td_dataset *parts[2] = {without_examples(c, dataset), without_examples(c, dataset)}; // kept, and held out
-    if (!parts[0] || !parts[1]) {
-        td_dataset_destroy(parts[0]);
-        return dataset_if_whole(c, parts[1]);
-    }
-    int64_t last[2] = {NO_RECORD, NO_RECORD};
-    for (size_t i = 0; i < dataset->examples.count; i++) {
-        example e = dataset->examples.items[i];
-        bool held = e.record != NO_RECORD && random_shuffled(~seed, e.record, records) < count;
-        keep(c, parts[held], e, &last[held]);
-    }
-    for (int i = 0; i < 2; i++)
-        dataset->rows ? fill_rows(c, parts[i], dataset->row_tokens) : dataset_count(parts[i]);
-    if (context_ok(c)) {
-        td_dataset whole = *dataset;
-        *dataset = *parts[0];
-        *parts[0] = whole;
-        parts[1]->summary.dropped = parts[1]->summary.cut = parts[1]->summary.unanswered = 0;
-    }
-    td_dataset_destroy(parts[0]);
-    return dataset_if_whole(c, parts[1]);
+    return e.length - 1;
 }
 
 int64_t dataset_row(td_context *c, const td_dataset *d, int64_t row, int32_t *ids, int32_t *targets,
                     int32_t *positions) {
-    int64_t used = 0;
-    for (int64_t i = d->row_starts[row]; i < d->row_starts[row + 1]; i++) {
-        const example *e = &d->examples.items[d->order[i]];
-        if (!snapshot_read(&c->failure, d->snapshot, e->start, ids + used, 1) ||
-            !snapshot_read(&c->failure, d->snapshot, e->start + 1, targets + used, e->length - 1))
-            break;
-        memcpy(ids + used + 1, targets + used, (size_t)(e->length - 2) * sizeof *ids);
-        for (int32_t at = 0; at < e->length - 1; at++, used++) {
-            positions[used] = at;
-            if (!snapshot_is_trained(d->snapshot, e->start + at + 1)) targets[used] = -1;
-        }
-    }
+    int64_t used = 0, turns[2] = {0};
+    spool_read(&c->failure, &d->row_starts, row, turns, 2);
+    for (int64_t turn = turns[0]; turn < turns[1] && context_ok(c); turn++)
+        used += place_example(&c->failure, d, turn, ids + used, targets + used, positions + used);
     for (int64_t at = used; at < d->row_tokens; at++)
         ids[at] = positions[at] = 0, targets[at] = -1;
     return used;
-}
-
-td_example td_dataset_example(td_context *c, const td_dataset *dataset, int64_t index) {
-    if (!dataset) refuse(c, "dataset_example: dataset is NULL");
-    if (!dataset || !context_ok(c)) return (td_example){0};
-    if (index < 0) refuse(c, "dataset_example: index is %lld", (long long)index);
-    if ((size_t)index >= dataset->examples.count) return (td_example){0};
-    const example *e = &dataset->examples.items[index];
-    size_t count = (size_t)e->length;
-    int32_t *ids = allocate_zeroed(&c->failure, count, sizeof(int32_t) + sizeof(bool));
-    if (!ids || !snapshot_read(&c->failure, dataset->snapshot, e->start, ids, e->length)) {
-        td_free(ids);
-        return (td_example){0};
-    }
-    bool *trained = (bool *)(ids + count);
-    for (int64_t at = 1; at < e->length; at++)
-        trained[at] = snapshot_is_trained(dataset->snapshot, e->start + at);
-    return (td_example){ids, trained, count};
 }

@@ -9,10 +9,10 @@
 
 enum {
     PIECE_BYTES = 1 << 20, // for each thread
+    LANDMARK_BYTES = 4 << 20,
+    LONGEST_UNCUT = 1 << 20, // of the text before a landmark, with no place where it can be cut exactly
     SNIFFED_BYTES = 8 << 10,
 };
-
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 typedef enum content { CONTENT_TEXT, CONTENT_UTF16, CONTENT_BINARY, CONTENT_SOME_ZEROS } content;
 
@@ -60,8 +60,13 @@ typedef struct pieces {
     size_t clean;
     int64_t read;    // from the file so far
     size_t searched; // of the clean bytes, in vain, for a place to cut
-    bool exact, continued, ended;
+    text_manner manner;
+    bool continued, ended;
 } pieces;
+
+static bool cleans(const pieces *p) {
+    return p->manner == TEXT_CLEANED || p->manner == TEXT_CLEANED_IF_TEXT;
+}
 
 static void cut(pieces *p, size_t start, size_t count) {
     if (count == 0) return;
@@ -71,7 +76,8 @@ static void cut(pieces *p, size_t start, size_t count) {
 
 static bool read_piece(td_context *c, input *in, pieces *p) {
     int64_t most = PIECE_BYTES * (int64_t)threads_for_text(c, (span){NULL, SIZE_MAX});
-    size_t wanted = (size_t)(in->size < 0 ? most : clamped(in->size + 1, SNIFFED_BYTES, most));
+    if (in->size >= 0) most = clamped(in->size + 1, SNIFFED_BYTES, most);
+    size_t wanted = (size_t)smaller(most, LANDMARK_BYTES - p->read % LANDMARK_BYTES);
     if (!context_may_run(c) || !LIST_RESERVE(&c->failure, p->bytes, wanted)) return false;
     size_t got = input_read_next(&c->failure, in, p->bytes.items + p->bytes.count, wanted);
     p->bytes.count += got;
@@ -89,20 +95,36 @@ static bool clean_piece(td_context *c, const input *in, pieces *p) {
         return false;
     }
     if (!p->ended && valid > 0 && raw[valid - 1] == '\r') valid--;
-    size_t joined = p->exact ? valid : join_line_ends(raw, valid);
+    size_t joined = cleans(p) ? join_line_ends(raw, valid) : valid;
     p->clean += joined;
     cut(p, p->clean, valid - joined);
     return true;
 }
 
+// How much of the text the tokenizer can encode apart from what follows.
+static size_t settled_length(const td_tokenizer *tokenizer, const pieces *p) {
+    if (!tokenizer || p->ended) return p->clean;
+    size_t again = 2 * (size_t)LONGEST_CHARACTER; // a place shows only with the characters on both sides
+    size_t from = tokenizer->bytewise || p->searched < again ? 0 : p->searched - again;
+    size_t found = td_tokenizer_settled(tokenizer, p->bytes.items + from, p->clean - from);
+    return found ? from + found : 0;
+}
+
+// This cut may change a token or two.
+static size_t forced_length(const pieces *p) {
+    const char *line_end = memrchr(p->bytes.items + p->clean - LONGEST_UNCUT, '\n', LONGEST_UNCUT);
+    return line_end ? (size_t)(line_end - p->bytes.items) + 1 : p->clean;
+}
+
 static void hand_over(td_context *c, const td_tokenizer *tokenizer, pieces *p, piece_taker *take,
                       void *user) {
-    size_t from = !tokenizer || tokenizer->bytewise ? 0 : p->searched;
-    size_t found =
-        tokenizer ? td_tokenizer_settled(tokenizer, p->bytes.items + from, p->clean - from) : p->clean;
-    size_t settled = p->ended ? p->clean : found ? from + found : 0;
+    size_t settled = settled_length(tokenizer, p);
+    bool is_landmark = p->ended || p->read % LANDMARK_BYTES == 0;
+    if (is_landmark && p->manner != TEXT_EXACT && p->clean - settled > LONGEST_UNCUT)
+        settled = forced_length(p);
     td_tokenize_options place = {.continued = p->continued, .unfinished = !p->ended};
-    if (settled > 0 || p->ended) take(c, (text_piece){{p->bytes.items, settled}, place, p->read}, user);
+    if (settled > 0 || p->ended || (is_landmark && p->continued))
+        take(c, (text_piece){{p->bytes.items, settled}, place, p->read, is_landmark}, user);
     p->continued |= settled > 0;
     cut(p, 0, settled);
     p->searched = p->clean -= settled;
@@ -110,22 +132,23 @@ static void hand_over(td_context *c, const td_tokenizer *tokenizer, pieces *p, p
 
 bool read_pieces(td_context *c, const td_tokenizer *tokenizer, input *in, text_manner manner,
                  piece_taker *take, void *user) {
-    pieces p = {.exact = manner == TEXT_EXACT};
+    pieces p = {.manner = manner};
     if (!read_piece(c, in, &p) || !p.bytes.items) {
         td_free(p.bytes.items);
         return true;
     }
     content kind = sniff(p.bytes.items, p.bytes.count);
-    if (p.exact && utf8_valid_length(p.bytes.items, p.bytes.count) + (p.ended ? 0 : LONGEST_CHARACTER - 1) >=
-                       p.bytes.count)
+    if (!cleans(&p) &&
+        utf8_valid_length(p.bytes.items, p.bytes.count) + (p.ended ? 0 : LONGEST_CHARACTER - 1) >=
+            p.bytes.count)
         kind = CONTENT_TEXT;
     bool skipped = manner == TEXT_CLEANED_IF_TEXT && (kind == CONTENT_BINARY || kind == CONTENT_SOME_ZEROS);
     if (!skipped && (kind == CONTENT_UTF16 || kind == CONTENT_BINARY)) {
         size_t before_zero = strnlen(p.bytes.items, p.bytes.count);
         refuse_encoding(c, in, (int64_t)utf8_valid_length(p.bytes.items, before_zero), kind);
     }
-    if (!p.exact && starts_with(p.bytes.items, p.bytes.count, BYTE_ORDER_MARK))
-        cut(&p, 0, strlen(BYTE_ORDER_MARK));
+    if (cleans(&p))
+        cut(&p, 0, p.bytes.count - without_byte_order_mark((span){p.bytes.items, p.bytes.count}).length);
     while (!skipped && context_ok(c) && clean_piece(c, in, &p)) {
         hand_over(c, tokenizer, &p, take, user);
         if (p.ended) break;
@@ -148,7 +171,7 @@ static void encode_piece(td_context *c, text_piece piece, void *user) {
 
 void read_text(td_context *c, const td_tokenizer *tokenizer, input *in, text_reading reading) {
     encoded_reading r = {encoder_create(c, tokenizer), reading};
-    if (r.encoder) read_pieces(c, tokenizer, in, TEXT_EXACT, encode_piece, &r);
+    if (r.encoder) read_pieces(c, tokenizer, in, reading.manner, encode_piece, &r);
     encoder_destroy(r.encoder);
 }
 
@@ -168,6 +191,6 @@ void td_tokenize_file(td_context *c, const td_tokenizer *tokenizer, const char *
     if (!tokenizer || !path || !take)
         refuse(c, "tokenize_file: %s is NULL", !tokenizer ? "tokenizer" : !path ? "path" : "take");
     input *in = context_ok(c) ? input_open(&c->failure, path) : NULL;
-    if (in) read_text(c, tokenizer, in, (text_reading){pass_ids, &(id_taker){take, user}});
+    if (in) read_text(c, tokenizer, in, (text_reading){TEXT_EXACT, pass_ids, &(id_taker){take, user}});
     input_close(in);
 }

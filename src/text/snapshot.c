@@ -1,4 +1,4 @@
-// Storing and reading a dataset's ids. The file is read, not mapped, so none of it stays resident.
+// Storing and reading a dataset's ids.
 #include "text/snapshot.h"
 
 #include <stdatomic.h>
@@ -7,59 +7,50 @@
 
 #include "base/numbers.h"
 
-enum { BLOCK_IDS = 2 << 20 }; // hashed and written together
+enum { BLOCK_IDS = 2 << 20 }; // part of the hash, which checkpoints record
 
 snapshot *snapshot_create(failure *f, const char *folder, int32_t vocabulary) {
     snapshot *s = allocate_zeroed(f, 1, sizeof *s);
     if (!s) return NULL;
     atomic_init(&s->references, 1);
-    s->folder = folder;
-    s->narrow = vocabulary <= UINT16_MAX + 1;
+    s->folder = folder ? allocate_text(f, "%s", folder) : NULL;
+    s->ids = (spool){s->folder, vocabulary <= INT16_MAX + 1 ? sizeof(int16_t) : sizeof(int32_t)};
     return s;
 }
 
 void snapshot_release(snapshot *s) {
     if (!s || atomic_fetch_sub(&s->references, 1) > 1) return;
-    output_end(&(failure){.status = TD_CANCELLED}, s->writer);
-    input_close(s->file);
-    td_free(s->ids.items);
-    td_free(s->untrained.items);
+    spool_free(&s->ids);
+    td_free(s->block.items);
+    td_free(s->source);
+    td_free(s->folder);
     td_free(s);
 }
 
-output *scratch_near(failure *f, const char *folder) {
-    char *existing = path_nearest_existing(f, folder);
-    output *out = existing ? output_begin_scratch(f, existing) : NULL;
-    td_free(existing);
-    return out;
+static bool is_narrow(const snapshot *s) {
+    return s->ids.item_size == sizeof(int16_t);
 }
 
-static void hash_ids(snapshot *s) {
-    for (size_t done = 0; done < s->ids.count; done += BLOCK_IDS) {
-        size_t count = (size_t)smaller((int64_t)(s->ids.count - done), BLOCK_IDS);
-        s->hash = XXH3_64bits_withSeed(s->ids.items + done, count * sizeof(int32_t), s->hash);
-    }
+static bool end_block(failure *f, snapshot *s) {
+    int32_t *ids = s->block.items;
+    size_t count = s->block.count;
+    s->block.count = 0;
+    s->hash = XXH3_64bits_withSeed(ids, count * sizeof *ids, s->hash);
+    for (size_t i = 0; is_narrow(s) && i < count; i++)
+        memcpy((char *)ids + i * sizeof(int16_t), &(int16_t){(int16_t)ids[i]}, sizeof(int16_t));
+    return spool_append(f, &s->ids, ids, count);
 }
 
-static bool write_ids(failure *f, snapshot *s) {
-    if (!s->writer) s->writer = scratch_near(f, s->folder);
-    hash_ids(s);
-    size_t count = s->ids.count;
-    s->ids.count = 0;
-    for (size_t i = 0; s->narrow && i < count; i++)
-        memcpy((char *)s->ids.items + i * sizeof(uint16_t), &(uint16_t){(uint16_t)s->ids.items[i]},
-               sizeof(uint16_t));
-    return output_write(f, s->writer, s->ids.items, count * (s->narrow ? sizeof(uint16_t) : sizeof(int32_t)));
-}
-
-bool snapshot_append(failure *f, snapshot *s, const int32_t *ids, size_t count) {
+bool snapshot_append(failure *f, snapshot *s, const int32_t *ids, size_t count, bool trained) {
     while (count > 0 && !failed(f)) {
-        if (s->folder && s->ids.count == BLOCK_IDS && !write_ids(f, s)) break;
-        size_t taken =
-            s->folder ? (size_t)smaller((int64_t)count, (int64_t)(BLOCK_IDS - s->ids.count)) : count;
-        if (!LIST_RESERVE(f, s->ids, taken)) break;
-        memcpy(s->ids.items + s->ids.count, ids, taken * sizeof *ids);
-        s->ids.count += taken;
+        if (s->block.count == BLOCK_IDS && !end_block(f, s)) break;
+        size_t taken = (size_t)smaller((int64_t)count, (int64_t)(BLOCK_IDS - s->block.count));
+        if (!LIST_RESERVE(f, s->block, taken)) break;
+        int32_t *stored = memcpy(s->block.items + s->block.count, ids, taken * sizeof *ids);
+        for (size_t i = 0; !trained && i < taken; i++)
+            stored[i] = ~stored[i];
+        s->has_untrained |= !trained;
+        s->block.count += taken;
         s->count += (int64_t)taken;
         ids += taken;
         count -= taken;
@@ -67,40 +58,18 @@ bool snapshot_append(failure *f, snapshot *s, const int32_t *ids, size_t count) 
     return !failed(f);
 }
 
-void snapshot_leave_untrained(failure *f, snapshot *s, size_t count) {
-    for (size_t at = (size_t)s->count; at < (size_t)s->count + count; at++) {
-        while (s->untrained.count <= at / 8)
-            if (!LIST_PUSH(f, s->untrained, 0)) return;
-        s->untrained.items[at / 8] |= (uint8_t)(1 << at % 8);
-    }
-}
-
 bool snapshot_finish(failure *f, snapshot *s) {
-    if (failed(f)) return false;
-    if (s->writer) {
-        write_ids(f, s);
-        s->file = output_read_back(f, s->writer);
-        output_end(f, s->writer);
-        s->writer = NULL;
-        td_free(s->ids.items);
-        memset(&s->ids, 0, sizeof s->ids);
-    } else {
-        hash_ids(s);
-    }
-    s->folder = NULL;
-    return !failed(f);
+    if (s->block.count > 0) end_block(f, s);
+    td_free(s->block.items);
+    memset(&s->block, 0, sizeof s->block);
+    return spool_finish(f, &s->ids);
 }
 
 bool snapshot_read(failure *f, const snapshot *s, int64_t start, int32_t *ids, int64_t count) {
-    if (!s->file) {
-        if (count > 0) memcpy(ids, s->ids.items + start, (size_t)count * sizeof *ids);
-        return true;
-    }
-    int64_t width = s->narrow ? sizeof(uint16_t) : sizeof(int32_t);
-    if (!input_read_at(f, s->file, start * width, ids, (size_t)(count * width))) return false;
-    for (int64_t i = count - 1; s->narrow && i >= 0; i--) { // widened in place, so from the back
-        uint16_t id;
-        memcpy(&id, (const char *)ids + i * width, sizeof id);
+    if (!spool_read(f, &s->ids, start, ids, count)) return false;
+    for (int64_t i = count - 1; is_narrow(s) && i >= 0; i--) { // widened in place, so from the back
+        int16_t id;
+        memcpy(&id, (const char *)ids + i * (int64_t)sizeof id, sizeof id);
         ids[i] = id;
     }
     return true;

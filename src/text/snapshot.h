@@ -1,34 +1,34 @@
-// The ids behind a dataset: in memory while they are few, and else in a file with no name.
+// The ids behind a dataset, which the datasets made from it share.
 #pragma once
 
-#include "base/file.h"
+#include "text/spool.h"
 #include "treadle/dataset.h"
 
+// An id that is never a target is stored as its complement, which is negative.
 typedef struct snapshot {
     _Atomic int references;
-    LIST(int32_t) ids; // all of them, or with a file those not written to it yet
+    char *source; // for errors: the first file or folder that it was read from; or NULL
+    char *folder; // where its spool, and those of its datasets, may go; or NULL
     int64_t count;
     uint64_t hash;
-    LIST(uint8_t) untrained; // a bit for each id, as far as any is set: whether it is never a target
+    bool has_untrained;
 
-    const char *folder; // while it is built: where the file may go; NULL keeps every id in memory
-    bool narrow;        // whether the file holds 16 bits an id, not 32
-    output *writer;
-    input *file;
+    LIST(int32_t) block; // the latest ids, which are hashed and spooled together
+    spool ids;           // of 16 bits where the vocabulary allows, and else 32
 } snapshot;
 
-// For both, the folder need not exist: the nearest one above it is used.
-output *scratch_near(failure *f, const char *folder);
 snapshot *snapshot_create(failure *f, const char *folder, int32_t vocabulary);
-bool snapshot_append(failure *f, snapshot *s, const int32_t *ids, size_t count);
+bool snapshot_append(failure *f, snapshot *s, const int32_t *ids, size_t count, bool trained);
 bool snapshot_finish(failure *f, snapshot *s);
 
+// Gives the ids as they are stored.
 bool snapshot_read(failure *f, const snapshot *s, int64_t start, int32_t *ids, int64_t count);
 void snapshot_release(snapshot *s); // accepts NULL
 
-// Marks the next `count` ids that will be appended.
-void snapshot_leave_untrained(failure *f, snapshot *s, size_t count);
+static inline bool is_trained(int32_t stored) {
+    return stored >= 0;
+}
 
-static inline bool snapshot_is_trained(const snapshot *s, int64_t at) {
-    return (size_t)at / 8 >= s->untrained.count || !(s->untrained.items[at / 8] >> at % 8 & 1);
+static inline int32_t id_of(int32_t stored) {
+    return is_trained(stored) ? stored : ~stored;
 }

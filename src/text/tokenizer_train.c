@@ -9,12 +9,11 @@
 #include "text/corpus.h"
 #include "text/learn.h"
 #include "text/turns.h"
-
-enum { FIRST_PLACES = 1 << 10 };
+#include "text/word_counts.h"
 
 typedef struct counter {
     _Alignas(CACHE_LINE) failure failure;
-    word_table words;
+    word_counts counts;
 } counter;
 
 typedef struct counting {
@@ -31,20 +30,15 @@ typedef struct counting {
     counter counters[];
 } counting;
 
-static void add_occurrences(counter *k, span word, uint64_t occurrences) {
-    word_entry *entry = words_enter(&k->failure, &k->words, word, &(bool){false});
-    if (entry) entry->occurrences += occurrences;
-}
-
 static void count_words(void *user, span text, const size_t *bounds, size_t count) {
     counter *k = user;
-    words_prefetch(&k->words, text, bounds, count);
+    words_prefetch(&k->counts.words, text, bounds, count);
     for (size_t i = 0; i < count; i++) {
-        word_entry *entry = words_glance(&k->words, text, bounds[i], bounds[i + 1]);
+        word_entry *entry = words_glance(&k->counts.words, text, bounds[i], bounds[i + 1]);
         if (entry)
             entry->occurrences++;
         else
-            add_occurrences(k, span_part(text, bounds[i], bounds[i + 1]), 1);
+            counts_add(&k->failure, &k->counts, span_part(text, bounds[i], bounds[i + 1]), 1);
     }
 }
 
@@ -74,18 +68,35 @@ static void count_text(td_context *c, counting *all, span text) {
     gather_failures(c, all);
 }
 
+static void join_counts(td_context *c, counting *all) {
+    for (int i = 1; i < all->threads && context_ok(c); i++)
+        counts_take_over(&c->failure, &all->counters[0].counts, &all->counters[i].counts);
+}
+
+// The result is the same at any number of threads, if this is called at the same places in the text.
+static void bound_counts(td_context *c, counting *all) {
+    size_t bytes = 0;
+    for (int i = 0; i < all->threads; i++)
+        bytes += all->counters[i].counts.bytes;
+    if (bytes > MOST_WORD_BYTES) join_counts(c, all);
+    word_counts *counts = &all->counters[0].counts;
+    if (counts->bytes > MOST_WORD_BYTES && context_ok(c)) counts_thin(&c->failure, counts);
+}
+
 static void count_piece(td_context *c, text_piece piece, void *user) {
     counting *all = user;
     if (all->copy && !piece.place.continued && all->corpus.summary.files > 1)
         output_write(&c->failure, all->copy, END_TOKEN, strlen(END_TOKEN));
     if (all->copy) output_write(&c->failure, all->copy, piece.text.bytes, piece.text.length);
-    count_text(c, all, piece.text);
+    if (context_ok(c)) count_text(c, all, piece.text);
+    if (piece.is_landmark) bound_counts(c, all);
 }
 
 static void count_record(td_context *c, const record *r, void *user) {
     if (r->kind == RECORD_TEXT) count_text(c, user, r->text);
     for (size_t i = 0; i < r->count; i++)
         count_text(c, user, content_of(&r->messages[i]));
+    bound_counts(c, user);
 }
 
 static counting *counting_begin(td_context *c, const char *op, int64_t vocabulary,
@@ -103,24 +114,19 @@ static counting *counting_begin(td_context *c, const char *op, int64_t vocabular
     if (all->splitter) all->splitter->bytewise = false; // so that it cuts a text only between words
     all->corpus = (corpus){all->splitter, reading, count_piece, count_record, all};
     for (int i = 0; i < threads; i++)
-        words_clear(&c->failure, &all->counters[i].words, FIRST_PLACES);
+        counts_clear(&c->failure, &all->counters[i].counts);
     return all;
 }
 
 // Frees `all`, which may be NULL.
 static td_tokenizer *counting_end(td_context *c, counting *all, int64_t vocabulary) {
     if (!all) return NULL;
-    for (int i = 1; i < all->threads; i++) {
-        word_table *words = &all->counters[i].words;
-        for (size_t place = 0; place < words->capacity && context_ok(c); place++)
-            if (words->entries[place].key.high)
-                add_occurrences(all->counters, words_text(words, &words->entries[place]),
-                                words->entries[place].occurrences);
-        words_free(words);
-    }
-    gather_failures(c, all);
+    bound_counts(c, all);
+    join_counts(c, all);
+    for (int i = 1; i < all->threads; i++)
+        words_free(&all->counters[i].counts.words);
     if (all->pool) pool_destroy(all->pool);
-    merge_list merges = learn_merges(c, &all->counters[0].words, (size_t)vocabulary - BYTE_VOCABULARY);
+    merge_list merges = learn_merges(c, &all->counters[0].counts.words, (size_t)vocabulary - BYTE_VOCABULARY);
     td_tokenizer *tokenizer = tokenizer_of_merges(c, merges.items, merges.count);
     td_free(merges.items);
     td_tokenizer_destroy(all->splitter);
@@ -148,7 +154,7 @@ td_tokenizer *td_tokenizer_from_files(td_context *c, const char *const *paths, s
 
 static void keep_ids(td_context *c, const int32_t *ids, size_t count, int64_t bytes, void *user) {
     (void)bytes;
-    snapshot_append(&c->failure, user, ids, count);
+    snapshot_append(&c->failure, user, ids, count, true);
 }
 
 td_dataset *dataset_with_own_tokenizer(td_context *c, const char *const *paths, size_t count,
@@ -174,7 +180,7 @@ td_dataset *dataset_with_own_tokenizer(td_context *c, const char *const *paths, 
     output_end(f, copy);
     if (text && lseek(text->descriptor, 0, SEEK_SET) < 0) fail_on_file(f, text->path, "read", errno);
     snapshot *ids = snapshot_create(f, corpus_scratch_folder(options), td_tokenizer_size(*tokenizer));
-    if (ids) read_text(c, *tokenizer, text, (text_reading){keep_ids, ids});
+    if (context_ok(c)) read_text(c, *tokenizer, text, (text_reading){TEXT_CLEANED_BEFORE, keep_ids, ids});
     input_close(text);
     return dataset_over(c, ids, summary);
 }

@@ -147,3 +147,41 @@ void find_turn(td_context *c, const turn_style *style, const record *r, size_t i
     ended |= found->ids.count > found->prompt && found->ids.items[found->ids.count - 1] == style->ending;
     if (!ended) (void)LIST_PUSH(&c->failure, found->ids, style->ending);
 }
+
+// Whether `own`, a turn that follows `first`, adds to it just what `last` has next, from `at`.
+static bool place_reply(const turn *first, const turn *own, const turn *last, size_t at, reply_place *found) {
+    size_t skipped = first->ids.count;
+    if (own->prompt < skipped || !starts_with(&own->ids, &first->ids)) return false;
+    found->start = at + own->prompt - skipped;
+    found->end = at + own->ids.count - skipped;
+    return starts_with(&(id_list){last->ids.items + at, last->ids.count - at},
+                       &(id_list){own->ids.items + skipped, own->ids.count - skipped});
+}
+
+// Each exchange is rendered as if it came second, and must give the ids that it has in the whole.
+bool find_replies(td_context *c, const turn_style *style, const record *r, reply_place *replies, size_t count,
+                  turn *last) {
+    td_message *messages = allocate_copy(&c->failure, r->messages, r->count * sizeof *messages);
+    if (!messages) return false;
+    record brief = *r;
+    brief.messages = messages;
+    turn first = {0}, own = {0};
+    size_t head = replies[0].message + 1;
+    find_turn(c, style, r, head - 1, &first);
+    find_turn(c, style, r, replies[count - 1].message, last);
+    replies[0].start = first.prompt, replies[0].end = first.ids.count;
+    bool agrees = context_ok(c) && first.ids.count > 1 && starts_with(&last->ids, &first.ids);
+    for (size_t i = 1; agrees && i < count; i++) {
+        size_t added = replies[i].message - replies[i - 1].message;
+        memcpy(messages + head, r->messages + replies[i - 1].message + 1, added * sizeof *messages);
+        find_turn(c, style, &brief, head + added - 1, &own);
+        if (td_error(c) == TD_ERROR_ARGUMENT)
+            c->failure = (failure){0}, agrees = false; // it needs those left out
+        agrees =
+            agrees && context_may_run(c) && place_reply(&first, &own, last, replies[i - 1].end, &replies[i]);
+    }
+    td_free(own.ids.items);
+    td_free(first.ids.items);
+    td_free(messages);
+    return agrees && replies[count - 1].start == last->prompt && replies[count - 1].end == last->ids.count;
+}

@@ -21,6 +21,16 @@ typedef struct turn_style {
 // For the reply r->messages[index], which is not the first message.
 void find_turn(td_context *c, const turn_style *style, const record *r, size_t index, turn *found);
 
+typedef struct reply_place {
+    size_t message;    // its index
+    size_t start, end; // among the ids of the last turn
+} reply_place;
+
+// Finds the last reply's turn, and all of the replies within it, in time that is linear in their number.
+// Returns false if the template rewrites earlier turns, or may: then each needs find_turn.
+bool find_replies(td_context *c, const turn_style *style, const record *r, reply_place *replies, size_t count,
+                  turn *last);
+
 // ChatML for a model with no template. Where the tokenizer has no <|im_end|>, its end token ends a reply.
 // `*source` is static, and the result is yours to destroy.
 td_template *chatml_for(td_context *c, const td_tokenizer *tokenizer, const char **source);

@@ -132,15 +132,11 @@ void inputs_check_same(td_context *c, const td_run *run, run_inputs given) {
                recorded->validation_hash ? "the same validation text" : "no --val");
 }
 
-static void pack(td_context *c, td_dataset **dataset, int64_t context, const char *name) {
+static void pack(td_context *c, td_dataset **dataset, int64_t context) {
     if (!context_ok(c) || !*dataset) return;
     td_dataset *packed = td_dataset_pack(c, *dataset, context);
     td_dataset_destroy(*dataset);
     *dataset = packed;
-    if (td_error(c) != TD_ERROR_FORMAT) return;
-    failure cause = c->failure;
-    td_clear_error(c);
-    td_fail(c, cause.status, "%s: %s", name, cause.message);
 }
 
 void inputs_fit(td_context *c, td_run *run) {
@@ -155,8 +151,8 @@ void inputs_fit(td_context *c, td_run *run) {
             "%s%s: too short: %lld token%s, and a context of %lld needs %lld; add text, or lower --context",
             o->data[0], o->data_count > 1 ? " and the rest" : "", tokens, tokens == 1 ? "" : "s", context,
             context + 1);
-    pack(c, &run->data, context, o->data[0]);
-    pack(c, &run->validation, context, o->validation);
+    pack(c, &run->data, context);
+    pack(c, &run->validation, context);
 }
 
 void inputs_hold_out(td_context *c, td_run *run, bool is_new) {

@@ -46,7 +46,7 @@ bool check_weights_fit(td_context *c, const td_run *run, double trained, td_opti
 
 // A new model on texts alone keeps the short context that it learns fastest with.
 static int64_t context_for_examples(td_context *c, const td_run *run) {
-    return run->model || run->data->snapshot->untrained.count ? td_dataset_context(c, run->data) : 0;
+    return run->model || run->data->snapshot->has_untrained ? td_dataset_context(c, run->data) : 0;
 }
 
 // Settles a new run's settings but for its steps and pacing, and returns the machine's pace if that was

@@ -55,11 +55,11 @@ def test_eval_refuses_a_reference_with_other_tokens(treadle, model, text, tmp_pa
     assert "the id 97 is another token" in treadle.error("eval", model, text, "--against", reference)
 
 
-def test_eval_takes_a_pipe_or_a_file_exactly_as_it_is(treadle, model, text):
+def test_eval_reads_a_pipe_or_a_windows_file_as_the_clean_text(treadle, model, text):
     clean = treadle.summary("eval", model, text)
     assert treadle.summary("eval", model, "/dev/stdin", input=TEXT) == clean
     text.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert treadle.summary("eval", model, text)["tokens"] == clean["tokens"] + TEXT.count("\n") + 3
+    assert treadle.summary("eval", model, text) == clean
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Records become examples: what is trained, packing, dropping, holding out, and `eval`."""
 
 import json
+import re
 import shutil
 
 import pytest
+from jinja2 import Template
 
 from training import CHATML, SMALL, TURN_END, chat, contents, metrics, write_chat_tokenizer, write_prose
 from training import write_records as write
@@ -81,6 +83,43 @@ def test_each_reply_follows_the_prompt_that_chat_would_give(treadle, home, tmp_p
     summary = dry_run(treadle, data, with_template(home, tmp_path, template))
     assert marked(summary) == first
     assert (summary["data"]["train_records"], summary["data"]["train_tokens"]) == (1, tokens)
+
+
+TURNS = "{% for m in messages %}BEFORE{{ m.content }}<|im_end|>{% endfor %}"
+REPLIES = [f"a{i}" * (1 + i % 3) for i in range(12)]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "{% if m.role == 'user' %}{{ loop.index }}{% endif %}",
+        "{% if loop.index == 15 %}~{% endif %}",
+        "{% if loop.index == 3 and m.content == 'q2' %}{{ raise_exception('a gap') }}{% endif %}",
+    ],
+)
+def test_a_long_conversation_is_one_example_of_all_its_replies(treadle, home, tmp_path, before):
+    turns = [text for i, reply in enumerate(REPLIES) for text in (f"q{i}", reply)]
+    data = write(tmp_path / "chats.jsonl", [chat(*turns)])
+    summary = dry_run(treadle, data, with_template(home, tmp_path, TURNS.replace("BEFORE", before)))
+    assert re.findall(r"\[(.*?)<\|im_end\|>\]", marked(summary)) == REPLIES
+    shown = Template(TURNS.replace("BEFORE", before)).render(chat(*turns))
+    assert "".join(part["text"] for part in summary["example"]) == shown
+
+
+def test_a_long_conversation_whose_turns_are_rewritten_has_an_example_for_each(treadle, home, tmp_path):
+    model = with_template(home, tmp_path, TURNS.replace("BEFORE", "{{ '~' if loop.last else '' }}"))
+    found = dry_run(treadle, write(tmp_path / "chats.jsonl", [chat(*"QA" * 12)]), model)["data"]
+    assert found["train_tokens"] == sum(4 * turn + 1 for turn in range(1, 13))
+
+
+def test_a_template_is_read_however_its_file_was_saved(treadle, home, tmp_path):
+    data, model = write(tmp_path / "chats.jsonl", [SHORT]), with_template(home, tmp_path, CHATML)
+    clean = marked(dry_run(treadle, data, model))
+    (model / "chat_template.jinja").write_text(CHATML + "\n", encoding="utf-8-sig", newline="\r\n")
+    assert marked(dry_run(treadle, data, model)) == clean
+    (model / "chat_template.jinja").write_text("")
+    assert "chat_template.jinja: it is empty" in treadle.error("eval", model, data)
 
 
 def test_reasoning_that_the_template_strips_is_trained_and_opened_once(treadle, home, tmp_path):
@@ -181,6 +220,7 @@ def test_what_is_too_long_is_dropped_cut_or_split_and_counted(treadle, home, tmp
     data = write(tmp_path / "long.jsonl", [filling])
     message = treadle.error("train", data, "--from", base, "--out", tmp_path / "out", "--context", 64)
     assert "long.jsonl: every prompt fills the context of 64" in message
+    assert treadle.error("eval", base, data, "--context", 64) == message
 
 
 @pytest.mark.parametrize(

@@ -181,6 +181,42 @@ static void shifted_windows_never_reach_the_held_out_tail(void **state) {
     td_dataset_destroy(tail);
 }
 
+// So many that their lists go to files, and that they are packed in several lots. Each spells its number.
+static void each_of_many_records_is_trained_or_held_out_once(void **state) {
+    td_context *c = *state;
+    enum { RECORDS = 110000, HELD = 100, CONTEXT = 64 };
+    FILE *file = fopen("many.csv", "w");
+    fputs("text\n", file);
+    for (int i = 0; i < RECORDS; i++)
+        fprintf(file, "#%d\n", i);
+    fclose(file);
+    td_dataset *all = read_path(c, "many.csv"), *parts[2] = {td_dataset_pack(c, all, CONTEXT)};
+    td_dataset_destroy(all);
+    parts[1] = td_dataset_hold_out_records(c, parts[0], HELD, 1);
+    assert_ok(c);
+    assert_string_equal(listing_of("."), "many.csv");
+    assert_int_equal(td_dataset_describe(parts[1]).records, HELD);
+    assert_true(td_dataset_windows(parts[0], CONTEXT) * CONTEXT <
+                td_dataset_describe(parts[0]).targets * 1.1);
+
+    char *times = calloc(RECORDS, 1);
+    for (int part = 0; part < 2; td_dataset_destroy(parts[part++]))
+        for (int64_t step = 1; step <= td_dataset_windows(parts[part], CONTEXT); step++) {
+            int32_t ids[CONTEXT], targets[CONTEXT], positions[CONTEXT], number = 0;
+            int64_t used =
+                td_dataset_batch(c, parts[part], (td_batching){1, CONTEXT}, step, ids, targets, positions);
+            for (int64_t i = 0; i < used; i++) {
+                number = positions[i] == 0 ? 0 : 10 * number + ids[i] - '0';
+                times[number] = (char)(times[number] + (targets[i] == 256));
+            }
+        }
+    int once = 0;
+    for (int i = 0; i < RECORDS; i++)
+        once += times[i] == 1;
+    assert_int_equal(once, RECORDS);
+    free(times);
+}
+
 static void read_notes(td_context *c, void *user) {
     (void)user;
     td_dataset *dataset = read_path(c, "notes");
@@ -203,6 +239,7 @@ int main(void) {
         DISK_TEST(inputs_without_text_or_inside_the_output_are_refused),
         CONTEXT_TEST(an_epoch_takes_each_window_once_in_an_order_of_its_own),
         CONTEXT_TEST(shifted_windows_never_reach_the_held_out_tail),
+        DISK_TEST(each_of_many_records_is_trained_or_held_out_once),
         FOLDER_TEST(reading_survives_failed_allocations),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

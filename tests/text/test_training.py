@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from pipelines import pipeline, sample
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
@@ -110,3 +111,24 @@ def test_a_model_keeps_its_tokenizer_through_tuning_and_generating(treadle, text
         assert made["prompt_tokens"] == len(ids)
         assert " " in made["text"]
         assert prompt + made["text"] == tokenizer.decode(ids + made["ids"])
+
+
+def test_more_words_than_memory_holds_are_sampled_alike_at_any_thread_count(treadle, tmp_path):
+    """Each word is random but for its ending, so the sample must keep rare words to learn that."""
+    letters = np.random.default_rng(0).integers(ord("a"), ord("z") + 1, (200_000, 100), np.uint8)
+    letters[:, -5:] = list(b"QQQQ ")
+    (tmp_path / "words.txt").write_bytes(letters.tobytes() + b"ZY " * 150_000)
+    for threads in (1, 3):
+        options = ["--vocab", 260, "--out", tmp_path / f"{threads}.json", "--threads", threads]
+        treadle("train-tokenizer", tmp_path / "words.txt", *options)
+    assert merges_of(tmp_path / "1.json") == [["Q", "Q"], ["QQ", "QQ"], ["Z", "Y"]]
+    assert merges_of(tmp_path / "3.json") == merges_of(tmp_path / "1.json")
+
+
+def test_a_tokenizer_that_was_edited_by_hand_may_have_comments_and_spare_commas(treadle, text, tmp_path):
+    out = tmp_path / "tokenizer.json"
+    treadle("train-tokenizer", text, "--vocab", 300, "--out", out)
+    clean = treadle.summary("tokenize", out, text)
+    edited = json.dumps(json.loads(out.read_text()), indent=1).replace("\n  },", ", // it's \"]\n  },")
+    out.write_text("// {\n" + edited.replace('"model": {', '"model": /* } */ {').replace("]\n  ]", "],\n  ]"))
+    assert treadle.summary("tokenize", out, text) == clean
