@@ -43,7 +43,7 @@ static char *read_piped_line(talk *t) {
         td_fail(t->c, TD_ERROR_FORMAT, "standard input:%lld: not UTF-8 text; convert it with iconv -t UTF-8",
                 (long long)t->lines);
     if (ends_with(line, "\r")) line[--length] = '\0';
-    size_t mark = strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
+    size_t mark = starts_with(line, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     memmove(line, line + mark, length - mark + 1);
     if (!td_error(t->c) && (byte != EOF || length > 0)) return line;
     free(line);

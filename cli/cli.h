@@ -23,6 +23,9 @@ int kernel_command(int argc, const char **argv);
 int inspect_command(int argc, const char **argv);
 int devices_command(int argc, const char **argv);
 
+// What `inspect --dot` prints (inspect_drawing.c). `base` may be NULL.
+void print_drawing(td_context *c, const char *name, const char *base, bool json);
+
 // Options (options.c).
 
 typedef struct text_list {
@@ -73,17 +76,26 @@ arguments parse_arguments(const usage *u, int argc, const char **argv);
 // For wrong usage that the table cannot express: prints one line that points to --help, and exits with 2.
 _Noreturn void usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Texts, paths and the environment (words.c).
+
+bool starts_with(const char *text, const char *start);
 bool ends_with(const char *text, const char *end);
+
+// `path_format(...).text` lives to the end of its statement.
+typedef struct path_text {
+    char text[PATH_MAX];
+} path_text;
+
+// A path or address. One that does not fit is left empty, which names nothing.
+path_text path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // A variable of the environment, or NULL if it is unset or empty.
 const char *environment(const char *name);
 
-// Models by name (hub.c).
+// Whether it is set to 1, true, yes or on.
+bool environment_flag(const char *name);
 
-// `find_model(...).text` lives to the end of its statement.
-typedef struct path_text {
-    char text[PATH_MAX];
-} path_text;
+// Models by name (hub.c).
 
 typedef enum model_need {
     NEED_MODEL,     // one that Treadle cannot run is refused before its weights are downloaded
@@ -96,7 +108,7 @@ typedef enum model_need {
 // before catch_stop_signals.
 path_text find_model(td_context *c, const char *name, model_need need);
 
-// The same for a MODEL that may be an adapter. `base` is the --base option, and may be NULL.
+// The same for a MODEL that may be an adapter (models.c). `base` is the --base option, and may be NULL.
 typedef struct found_model {
     path_text path, base;
     bool has_base; // whether it is an adapter whose base the library must be told of
@@ -195,6 +207,7 @@ void put_number(json_object *parent, const char *key, double value);
 void put_boolean(json_object *parent, const char *key, bool value);
 void put_text(json_object *parent, const char *key, const char *text);
 void put_bytes(json_object *parent, const char *key, const char *text, size_t size);
+void put_shape(json_object *parent, const char *key, td_shape shape);
 json_object *put_array(json_object *parent, const char *key);
 json_object *put_object(json_object *parent, const char *key);
 
@@ -213,6 +226,9 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // like: a terminal gets a live bar, and anything else a plain line every few seconds and at fraction 1.
 void progress_show(double fraction, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+// The bytes of data that have been read, once a second has passed since `started`.
+void progress_of_reading(int64_t bytes, double started);
+
 // Takes the bar away. finish() does too.
 void progress_end(void);
 
@@ -224,6 +240,12 @@ typedef struct human {
 human human_bytes(double bytes);     // "512 B", "1.25 MB"
 human human_count(double count);     // "812", "12.4k", "124M"
 human human_seconds(double seconds); // "0.4s", "12s", "3m 05s", "2h 10m"
+
+typedef struct shape_text {
+    char text[TD_MAX_RANK * 22 + 3];
+} shape_text;
+
+shape_text describe_shape(td_shape shape); // "[2, 3]"
 
 // Seconds on a clock that never steps.
 double seconds_now(void);

@@ -8,14 +8,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "treadle/adapter.h"
-
+#define TOKENIZER "tokenizer.json"
 #define WEIGHTS "model.safetensors"
 #define ADAPTER_CONFIG "adapter_config.json"
 #define INDEX "model.safetensors.index.json"
 
 // These change a model's results where the hub has them, so the cache must know whether it does.
-static const char *const settings_files[] = {"generation_config.json", "tokenizer.json", NULL};
+static const char *const settings_files[] = {"generation_config.json", TOKENIZER, NULL};
 
 // So do these, in a conversation.
 static const char *const tokenizer_files[] = {"tokenizer_config.json", "special_tokens_map.json",
@@ -124,8 +123,10 @@ static bool is_adapter(gathering *g) {
 static void gather(gathering *g, const char *file, model_need need) {
     if (file[0]) {
         require(g, file);
-    } else if (need == NEED_TOKENIZER) {
-        require(g, "tokenizer.json");
+        return;
+    }
+    if (need == NEED_TOKENIZER) {
+        if (!obtain(g, TOKENIZER) && !obtain(g, ADAPTER_CONFIG)) g->missing = TOKENIZER;
         obtain_tokenizer_files(g);
     } else if (is_adapter(g)) {
         obtain_all(g, settings_files);
@@ -137,10 +138,12 @@ static void gather(gathering *g, const char *file, model_need need) {
             td_model_config_load(g->c, cache_snapshot(&g->repository).text);
         obtain_all(g, settings_files);
         obtain_tokenizer_files(g);
-        if (cache_presence(&g->repository, "tokenizer.json") == ABSENT) obtain_all(g, older_tokenizer_files);
+        if (cache_presence(&g->repository, TOKENIZER) == ABSENT) obtain_all(g, older_tokenizer_files);
         require_weights(g);
-        g->unsure = is_any_unknown(g, settings_files) || is_any_unknown(g, tokenizer_files);
     }
+    g->unsure = cache_presence(&g->repository, TOKENIZER) == PRESENCE_UNKNOWN ||
+                is_any_unknown(g, tokenizer_files) ||
+                (need != NEED_TOKENIZER && is_any_unknown(g, settings_files));
 }
 
 // A revision that is only partly in the cache is looked up afresh. `cached` is left alone after a failure.
@@ -182,31 +185,4 @@ path_text find_model(td_context *c, const char *name, model_need need) {
         }
     }
     return file.text[0] ? cache_file(&g.repository, file.text) : cache_snapshot(&g.repository);
-}
-
-found_model find_with_base(td_context *c, const char *name, const char *base) {
-    found_model found = {find_model(c, name, NEED_MODEL)};
-    char *recorded = td_adapter_base(c, found.path.text);
-    if (recorded) {
-        found.base = find_model(c, base ? base : recorded, NEED_MODEL);
-        found.has_base = base || strcmp(found.base.text, recorded) != 0;
-    }
-    td_free(recorded);
-    return found;
-}
-
-path_text find_tokenizer(td_context *c, const char *name, const char *base) {
-    path_text path = find_model(c, name, NEED_TOKENIZER);
-    struct stat status;
-    if (stat(path_format("%s/tokenizer.json", path.text).text, &status) == 0) return path;
-    char *recorded = td_adapter_base(c, path.text);
-    if (recorded) path = find_model(c, base ? base : recorded, NEED_TOKENIZER);
-    td_free(recorded);
-    return path;
-}
-
-td_model *load_model(td_context *c, const char *name, const char *base) {
-    found_model found = find_with_base(c, name, base);
-    return td_model_load(c, found.path.text,
-                         (td_model_load_options){.base = found.has_base ? found.base.text : NULL});
 }

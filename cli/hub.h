@@ -3,12 +3,6 @@
 
 #include "cli.h"
 
-// A path or address. One that does not fit is left empty, which names nothing.
-path_text path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-// Whether it is set to 1, true, yes or on.
-bool environment_flag(const char *name);
-
 // Names and the cache (hub_cache.c). Only names that have passed these checks become parts of paths.
 
 enum { MAX_NAME = 200, COMMIT_DIGITS = 40 };
@@ -23,8 +17,8 @@ typedef struct repository {
     char commit[COMMIT_DIGITS + 1]; // what the revision stands for; empty while unknown
 } repository;
 
-// Hugging Face's own folder, which holds the token and by default the cache.
-path_text hub_home(void);
+// Where huggingface_hub keeps the token.
+path_text token_file(void);
 
 // Takes the commit from the revision itself or from the cache, if either tells.
 void cache_read_commit(repository *r);

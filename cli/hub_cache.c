@@ -7,36 +7,13 @@
 //     .locks/models--OWNER--NAME/HASH.lock
 #include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "hub.h"
-
-path_text path_format(const char *format, ...) {
-    path_text path;
-    va_list list;
-    va_start(list, format);
-    if ((size_t)vsnprintf(path.text, sizeof path.text, format, list) >= sizeof path.text) path.text[0] = 0;
-    va_end(list);
-    return path;
-}
-
-const char *environment(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
-bool environment_flag(const char *name) {
-    const char *value = environment(name);
-    return value && (!strcmp(value, "1") || !strcasecmp(value, "true") || !strcasecmp(value, "yes") ||
-                     !strcasecmp(value, "on"));
-}
 
 bool is_plain_name(const char *text, size_t length) {
     return length > 0 && length <= MAX_NAME && text[0] != '.' &&
@@ -50,13 +27,18 @@ bool is_commit(const char *text) {
 // As in huggingface_hub, a leading ~ is the home folder even where no shell has seen it.
 static path_text from_home(const char *path) {
     const char *home = environment("HOME");
-    return strncmp(path, "~/", 2) == 0 ? path_format("%s%s", home ? home : ".", path + 1)
-                                       : path_format("%s", path);
+    return starts_with(path, "~/") ? path_format("%s%s", home ? home : ".", path + 1)
+                                   : path_format("%s", path);
 }
 
-path_text hub_home(void) {
+static path_text hub_home(void) {
     const char *home = environment("HF_HOME"), *caches = environment("XDG_CACHE_HOME");
     return from_home(home ? home : path_format("%s/huggingface", caches ? caches : "~/.cache").text);
+}
+
+path_text token_file(void) {
+    const char *given = environment("HF_TOKEN_PATH");
+    return given ? from_home(given) : path_format("%s/token", hub_home().text);
 }
 
 // `within` is "" or ".locks/".

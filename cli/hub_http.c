@@ -24,10 +24,6 @@ struct hub_client {
     char token[MAX_TOKEN];
 };
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static void load_curl(td_context *c, hub_client *client) {
     void *library = dlopen("libcurl.so.4", RTLD_NOW);
     bool whole = library != NULL;
@@ -55,9 +51,10 @@ static void read_endpoint(td_context *c, hub_client *client) {
 // Only its first word counts, so a token cannot bring a header of its own.
 static void read_token(hub_client *client) {
     if (environment_flag("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return;
-    const char *token = environment("HF_TOKEN"), *path = environment("HF_TOKEN_PATH");
+    const char *token = environment("HF_TOKEN");
+    if (!token) token = environment("HUGGING_FACE_HUB_TOKEN");
     char stored[MAX_TOKEN] = "";
-    FILE *file = token ? NULL : fopen(path ? path : path_format("%s/token", hub_home().text).text, "re");
+    FILE *file = token ? NULL : fopen(token_file().text, "re");
     if (file) {
         stored[fread(stored, 1, sizeof stored - 1, file)] = 0;
         fclose(file);

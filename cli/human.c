@@ -1,4 +1,5 @@
-// Sizes, counts and times as people read them.
+// Sizes, counts, shapes and times as people read them.
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <time.h>
@@ -40,6 +41,15 @@ human human_seconds(double seconds) {
     else
         snprintf(h.text, sizeof h.text, "%lldd %02lldh", hours / 24, hours % 24);
     return h;
+}
+
+shape_text describe_shape(td_shape shape) {
+    shape_text t = {"["};
+    char *end = t.text + 1;
+    for (int axis = 0; axis < shape.rank; axis++)
+        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", shape.sizes[axis]);
+    *end = ']';
+    return t;
 }
 
 double seconds_now(void) {

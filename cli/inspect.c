@@ -4,12 +4,11 @@
 #include <json-c/linkhash.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "terminal.h"
 #include "treadle/treadle.h"
 
-enum { MAX_CONFIG_DEPTH = 256, MAX_NAME_COLUMNS = 64, MAX_VALUE_COLUMNS = 200, DRAWN_TOKENS = 8 };
+enum { MAX_CONFIG_DEPTH = 256, MAX_NAME_COLUMNS = 64, MAX_VALUE_COLUMNS = 200 };
 
 typedef struct subject {
     const char *path;
@@ -107,9 +106,7 @@ static void print_as_json(const subject *s) {
         json_object *tensor = put_object(tensors, NULL);
         put_text(tensor, "name", entry->name);
         put_text(tensor, "dtype", entry->dtype_name);
-        json_object *shape = put_array(tensor, "shape");
-        for (int axis = 0; axis < entry->shape.rank; axis++)
-            put_integer(shape, NULL, entry->shape.sizes[axis]);
+        put_shape(tensor, "shape", entry->shape);
         put_integer(tensor, "bytes", entry->bytes);
     }
     print_json(line);
@@ -161,19 +158,6 @@ static void print_metadata(const td_tensor_file *file) {
         print_field(m->key, columns, m->value);
 }
 
-typedef struct shape_text {
-    char text[TD_MAX_RANK * 22 + 3];
-} shape_text;
-
-static shape_text describe_shape(td_shape shape) {
-    shape_text t = {"["};
-    char *end = t.text + 1;
-    for (int axis = 0; axis < shape.rank; axis++)
-        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", shape.sizes[axis]);
-    *end = ']';
-    return t;
-}
-
 static void print_tensors(const td_tensor_file *file) {
     const td_tensor_entry *entry;
     int name_columns = 0, dtype_columns = 0, shape_columns = 0;
@@ -212,42 +196,6 @@ static json_object *read_config(td_context *c, const char *path) {
     return config;
 }
 
-// A language model is drawn as the kernels that give the logits of a few tokens.
-static char *draw_decoder(td_context *c, const char *path) {
-    td_model *model = td_model_load(c, path, (td_model_load_options){0});
-    const td_map *parameters = td_model_parameters(model);
-    td_map *names = td_map_create(c);
-    for (size_t i = 0; i < td_map_count(parameters); i++)
-        td_map_add(c, names, td_map_name(parameters, i), td_map_tensor(parameters, i));
-    td_model_config config = td_model_config_of(model);
-    int64_t tokens = config.context < DRAWN_TOKENS ? config.context : DRAWN_TOKENS;
-    td_tensor *ids = td_map_add(c, names, "ids", td_empty(c, TD_I32, TD_SHAPE(tokens)));
-    td_tensor *logits =
-        td_map_add(c, names, "logits", td_empty(c, TD_F32, TD_SHAPE(tokens, config.vocabulary)));
-    td_capture_begin(c);
-    td_copy_into(c, logits, td_model_logits(c, model, ids, NULL));
-    td_plan *plan = td_capture_end(c, (td_plan_options){0});
-    char *drawing = td_plan_draw(c, plan, names);
-    td_plan_destroy(c, plan);
-    td_map_destroy(c, names);
-    td_model_destroy(c, model);
-    return drawing;
-}
-
-static void print_drawing(td_context *c, const char *path, bool json) {
-    struct stat status;
-    bool is_decoder = ends_with(path, ".gguf") || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
-    char *drawing = is_decoder ? draw_decoder(c, path) : td_onnx_draw(c, path);
-    if (drawing && json) {
-        json_object *line = json_object_new_object();
-        put_text(line, "dot", drawing);
-        print_json(line);
-    } else if (drawing) {
-        print("%s", drawing);
-    }
-    td_free(drawing);
-}
-
 int inspect_command(int argc, const char **argv) {
     bool draws = false;
     const option options[] = {{"dot", NULL, "Draw the model's graph, in Graphviz's language", .flag = &draws},
@@ -260,15 +208,16 @@ int inspect_command(int argc, const char **argv) {
         .example = "treadle inspect my-model\ntreadle inspect weights.safetensors --json\n"
                    "treadle inspect model.onnx --dot | dot -Tsvg > model.svg",
         .options = options,
+        .takes_base = true,
     };
     arguments given = parse_arguments(&inspect_usage, argc, argv);
     td_context *c = td_context_create((td_context_options){.threads = 1});
-    path_text found = find_model(c, given.operands.items[0], NEED_FILES);
-    const char *path = found.text;
     if (draws) {
-        print_drawing(c, path, given.json);
+        print_drawing(c, given.operands.items[0], given.base, given.json);
         return finish(c);
     }
+    path_text found = find_model(c, given.operands.items[0], NEED_FILES);
+    const char *path = found.text;
     td_tensor_file *file = td_tensor_file_open(c, path);
     subject s = {path, file, read_config(c, path)};
     if (td_error(c) == TD_OK) {

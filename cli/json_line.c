@@ -46,6 +46,12 @@ json_object *put_array(json_object *parent, const char *key) {
     return put(parent, key, or_exit(json_object_new_array()));
 }
 
+void put_shape(json_object *parent, const char *key, td_shape shape) {
+    json_object *sizes = put_array(parent, key);
+    for (int axis = 0; axis < shape.rank; axis++)
+        put_integer(sizes, NULL, shape.sizes[axis]);
+}
+
 json_object *put_object(json_object *parent, const char *key) {
     return put(parent, key, or_exit(json_object_new_object()));
 }

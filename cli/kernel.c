@@ -70,7 +70,7 @@ static void run_job(td_context *c, job *j, const tensor_files *files, bool json)
     for (size_t i = 0; i < inputs + outputs; i++)
         j->names[i] =
             i < inputs ? td_kernel_input_name(j->kernel, i) : td_kernel_output_name(j->kernel, i - inputs);
-    read_inputs(c, files, j->names, inputs, inputs, j->tensors);
+    read_inputs(c, files, j->names, inputs, j->tensors);
     catch_stop_signals(c);
     run_steps(c, j);
     write_outputs(c, files, j->names + inputs, j->tensors + inputs, outputs, j->seconds,

@@ -172,7 +172,7 @@ static int parse_choice(const option *o, const char *text) {
 
 static bool is_option(const char *text) {
     for (const option *o = line.options; o < line.options + line.count; o++)
-        if (o->name && strncmp(text, "--", 2) == 0 && strcmp(text + 2, o->name) == 0) return true;
+        if (o->name && starts_with(text, "--") && strcmp(text + 2, o->name) == 0) return true;
     return false;
 }
 
@@ -209,7 +209,9 @@ static void start_popt(int argc, const char **argv) {
         *entry++ =
             (struct poptOption){o->name, letter, o->flag ? POPT_ARG_NONE : POPT_ARG_STRING, .val = i + 1};
     }
-    unsetenv("POSIXLY_CORRECT"); // under which popt would take no option after an operand
+    // Under either, popt would take no option after an operand.
+    unsetenv("POSIXLY_CORRECT");
+    unsetenv("POSIX_ME_HARDER");
     line.context = or_exit(poptGetContext("treadle", argc, argv, line.table, POPT_CONTEXT_NO_EXEC));
 }
 
@@ -261,8 +263,4 @@ arguments parse_arguments(const usage *u, int argc, const char **argv) {
                        general.json,
                        {.threads = (int)general.threads, .device = checked_device(general.device)},
                        general.base};
-}
-
-bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }

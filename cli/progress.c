@@ -24,8 +24,7 @@ static bool is_live(void) {
 }
 
 static bool wants_colour(void) {
-    const char *refusal = getenv("NO_COLOR");
-    return !refusal || !*refusal;
+    return !environment("NO_COLOR");
 }
 
 // The last column stays empty, since writing there wraps the line on some terminals.
@@ -77,6 +76,10 @@ void progress_show(double fraction, const char *format, ...) {
     else
         fprintf(stderr, "%3d%%  %s\n", (int)(fraction * 100), words);
     free(words);
+}
+
+void progress_of_reading(int64_t bytes, double started) {
+    if (seconds_now() - started > 1) progress_show(0, "reading: %s", human_bytes((double)bytes).text);
 }
 
 void progress_hide(void) {

@@ -28,7 +28,7 @@ static void run_model(td_context *c, td_onnx *model, const tensor_files *files, 
     for (size_t i = 0; i < count; i++)
         names[i] = (i < input_count ? td_onnx_input(model, i) : td_onnx_output(model, i - input_count))->name;
 
-    read_inputs(c, files, names, input_count, input_count, tensors);
+    read_inputs(c, files, names, input_count, tensors);
     for (size_t i = 0; i < input_count; i++) // NumPy has no bf16
         if (td_onnx_input(model, i)->dtype == TD_BF16 && td_dtype_of(tensors[i]) == TD_F32)
             tensors[i] = td_cast(c, tensors[i], TD_BF16);

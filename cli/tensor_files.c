@@ -2,7 +2,6 @@
 #include "tensor_files.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -73,7 +72,7 @@ static void match_files(td_context *c, text_list given, const char *const *names
 }
 
 void read_inputs(td_context *c, const tensor_files *files, const char *const *names, size_t count,
-                 size_t required, td_tensor **inputs) {
+                 td_tensor **inputs) {
     const char **paths = or_exit(calloc(count + 1, sizeof *paths));
     match_files(c, files->inputs, names, count, paths);
     paths[count] = files->program;
@@ -83,7 +82,7 @@ void read_inputs(td_context *c, const tensor_files *files, const char *const *na
             paths[i] = NULL;
         else if (paths[i])
             td_check_npy_folder(c, files->out, (td_npy_folder_options){&paths[i], 1, true});
-        else if (i < required)
+        else
             refuse_inputs(c, files->program, "no file was given for ", names[i], names, count);
     }
     td_check_npy_folder(c, files->out, (td_npy_folder_options){.overwrite = files->overwrite});
@@ -100,16 +99,11 @@ static void put_output(json_object *output, const char *name, const char *path, 
     put_text(output, "name", name);
     put_text(output, "path", path);
     put_text(output, "dtype", td_dtype_name(td_dtype_of(x)));
-    json_object *shape = put_array(output, "shape");
-    for (int axis = 0; axis < td_rank(x); axis++)
-        put_integer(shape, NULL, td_size(x, axis));
+    put_shape(output, "shape", td_shape_of(x));
 }
 
 static void print_output(const char *name, const char *path, const td_tensor *x) {
-    print("%s: %s, %s [", path, name, td_dtype_name(td_dtype_of(x)));
-    for (int axis = 0; axis < td_rank(x); axis++)
-        print("%s%" PRId64, axis ? ", " : "", td_size(x, axis));
-    print("]\n");
+    print("%s: %s, %s %s\n", path, name, td_dtype_name(td_dtype_of(x)), describe_shape(td_shape_of(x)).text);
 }
 
 void write_outputs(td_context *c, const tensor_files *files, const char *const *names,
@@ -122,9 +116,7 @@ void write_outputs(td_context *c, const tensor_files *files, const char *const *
     json_object *line = json ? json_object_new_object() : NULL;
     json_object *list = json ? put_array(line, "outputs") : NULL;
     for (size_t i = 0; i < count; i++) {
-        path_text path;
-        snprintf(path.text, sizeof path.text, "%s%s%zu.npy", files->out,
-                 ends_with(files->out, "/") ? "" : "/", i);
+        path_text path = path_format("%s%s%zu.npy", files->out, ends_with(files->out, "/") ? "" : "/", i);
         if (json)
             put_output(put_object(list, NULL), names[i], path.text, outputs[i]);
         else

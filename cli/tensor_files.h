@@ -20,10 +20,9 @@ typedef struct tensor_files {
     }
 
 // Checks that the outputs can be written, and sets inputs[i] to the tensor for names[i]. Files without a name
-// go in order to the inputs that no name=file is for. It fails if one of the first `required` gets no file;
-// any other is then NULL.
+// go in order to the inputs that no name=file is for. It fails if an input gets no file.
 void read_inputs(td_context *c, const tensor_files *files, const char *const *names, size_t count,
-                 size_t required, td_tensor **inputs);
+                 td_tensor **inputs);
 
 // Saves the outputs, and prints a line for each and the median of `seconds`, which it sorts.
 void write_outputs(td_context *c, const tensor_files *files, const char *const *names,

@@ -16,8 +16,7 @@ typedef struct watcher {
 
 static void on_reading(const td_dataset_summary *so_far, void *user) {
     const watcher *w = user;
-    if (seconds_now() - w->started > 1)
-        progress_show(0, "reading: %s", human_bytes((double)so_far->bytes).text);
+    progress_of_reading(so_far->bytes, w->started);
 }
 
 static void print_step(const td_run_progress *p) {

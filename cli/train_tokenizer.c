@@ -6,8 +6,7 @@
 #include "treadle/dataset.h"
 
 static void on_reading(const td_dataset_summary *so_far, void *started) {
-    if (seconds_now() - *(const double *)started > 1)
-        progress_show(0, "reading: %s", human_bytes((double)so_far->bytes).text);
+    progress_of_reading(so_far->bytes, *(const double *)started);
 }
 
 static void report(const td_tokenizer *tokenizer, int64_t wanted, const char *out, double seconds,

@@ -39,8 +39,9 @@ void td_model_adapt(td_context *c, td_model *model, td_adapter_options options);
 // "blocks.0.attention.query.lora_A.weight", or without an adapter td_model_parameters.
 const td_map *td_model_trained(const td_model *model);
 
-// The base that an adapter's folder names, a path or a hub name, which is yours to td_free. It is "" if the
-// folder names none, and NULL, with no failure, if `path` is not an adapter's folder.
+// The base that an adapter's folder names, a path or a hub name with any @REVISION, which is yours to
+// td_free. It is "" if the folder names none, and NULL, with no failure, if `path` is not an adapter's
+// folder.
 char *td_adapter_base(td_context *c, const char *path);
 
 TD_API_END

@@ -113,7 +113,10 @@ char *adapter_inspect(td_context *c, const char *folder) {
     char *path = path_join(&c->failure, folder, ADAPTER_CONFIG_FILE);
     json root = json_read(&c->failure, path);
     check_settings(root);
-    char *base = allocate_text(&c->failure, "%s", json_text_or(json_field(root, BASE_KEY), ""));
+    const char *name = json_text_or(json_field(root, BASE_KEY), "");
+    bool is_on_hub = *name && path_kind_of(name) == PATH_MISSING;
+    const char *revision = is_on_hub ? json_text_or(json_field(root, "revision"), "") : "";
+    char *base = allocate_text(&c->failure, "%s%s%s", name, *revision ? "@" : "", revision);
     json_release(root);
     td_free(path);
     return base;

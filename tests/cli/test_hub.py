@@ -301,14 +301,18 @@ def test_nor_can_what_the_index_says(treadle, hub):
     assert not any("out" in request.file for request in hub.requests)
 
 
-@pytest.mark.parametrize("source", ["variable", "file"])
+@pytest.mark.parametrize("source", ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "file", "named file"])
 def test_the_token_goes_to_the_hub_and_nowhere_else(treadle, hub, home, text, expected, monkeypatch, source):
     hub.token = "hf_secret"
     assert "set HF_TOKEN" in treadle.error("eval", NAME, text)
     home.mkdir()
     (home / "token").write_text("hf_secret\n" if source == "file" else "hf_outranked")
-    if source == "variable":
-        monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    if source == "named file":
+        (home / "other").write_text("hf_secret")
+        monkeypatch.setenv("HOME", str(home))
+        monkeypatch.setenv("HF_TOKEN_PATH", "~/other")
+    elif source != "file":
+        monkeypatch.setenv(source, "hf_secret")
     with Hub(hub.files) as hub.storage:
         assert treadle.summary("eval", "former/model", text) == expected
         assert hub.storage.requests == [("GET", WEIGHTS, None, None)]
@@ -350,16 +354,50 @@ def test_libcurl_is_loaded_only_to_download(treadle, hub, monkeypatch):
     assert "libcurl" not in treadle("inspect", NAME).stderr
 
 
-def test_an_adapter_goes_by_name_and_so_does_its_base(treadle, hub, folder, text, tmp_path):
-    adapter = tmp_path / "adapter"
-    treadle("train", text, "--from", folder, "--lora", 2, "--out", adapter, "--steps", 1, "--val", "none")
-    expected = treadle.summary("eval", adapter, text)
-    base_files = hub.files
-    hub.files = {path.name: path.read_bytes() for path in adapter.iterdir()}
-    assert treadle.summary("eval", NAME, text) == expected
+@pytest.fixture
+def adapter(treadle, folder, text, tmp_path):
+    out = tmp_path / "adapter"
+    treadle("train", text, "--from", folder, "--lora", 2, "--out", out, "--steps", 1, "--val", "none")
+    return out
 
-    shutil.rmtree(tmp_path / "home")
-    hub.files = base_files
+
+def serve(hub, folder):
+    hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def name_base(adapter, **settings):
     config = adapter / "adapter_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": NAME}))
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": NAME} | settings)
+    )
+
+
+def test_an_adapter_goes_by_name(treadle, hub, adapter, text):
+    serve(hub, adapter)
+    assert treadle.summary("eval", NAME, text) == treadle.summary("eval", adapter, text)
+
+
+def test_so_does_its_base_at_the_revision_that_it_names(treadle, hub, cached, adapter, text):
+    expected = treadle.summary("eval", adapter, text)
+    name_base(adapter)
     assert treadle.summary("eval", adapter, text) == expected
+    assert "lora_A" in treadle("inspect", adapter, "--dot").stdout
+    name_base(adapter, revision="v1")
+    assert treadle.summary("eval", adapter, text) == expected
+    assert (cached / "refs" / "v1").exists()
+
+
+def test_an_adapter_that_peft_cached_gets_its_own_template(treadle, hub, cached, adapter):
+    (adapter / "chat_template.jinja").write_text("{{ raise_exception('its own') }}")
+    serve(hub, adapter)
+    treadle("inspect", NAME)
+    for path in (cached / "snapshots" / COMMIT).iterdir():
+        if not path.name.startswith("adapter_"):
+            path.unlink()
+    assert "its own" in treadle.error("chat", NAME, input="Hi")
+
+
+def test_an_adapter_with_no_tokenizer_stands_for_its_base(treadle, hub, adapter, text):
+    serve(hub, adapter)
+    del hub.files["tokenizer.json"]
+    assert treadle.summary("tokenize", NAME, text)["ids"] == list(text.read_bytes())

@@ -140,3 +140,12 @@ def test_a_language_model_is_drawn_with_its_parameters_names(treadle, tmp_path):
     assert all(
         f">{name}<" in picture for name in ("ids", "blocks.0.attention.query.weight", "attention", "logits")
     )
+
+
+def test_an_adapter_is_drawn_on_a_base_that_has_moved(treadle, tmp_path):
+    text, base, adapter = write_prose(tmp_path / "text.txt"), tmp_path / "base", tmp_path / "adapter"
+    treadle("train", text, "--out", base, *SMALL, "--steps", 1)
+    treadle("train", text, "--out", adapter, "--from", base, "--lora", 2, "--steps", 1)
+    moved = base.rename(tmp_path / "moved")
+    assert "--base" in treadle.error("inspect", adapter, "--dot")
+    assert "query.lora_A.weight" in treadle("inspect", adapter, "--dot", "--base", moved).stdout

@@ -62,6 +62,11 @@ def test_an_odd_operand_reaches_the_command(treadle, operands):
     assert f"{operands[-1]}: cannot open" in treadle.error("inspect", *operands)
 
 
+@pytest.mark.parametrize("variable", ["POSIXLY_CORRECT", "POSIX_ME_HARDER"])
+def test_options_may_follow_operands_whatever_the_environment(treadle, variable):
+    assert "absent: cannot open" in treadle.error("inspect", "absent", "--json", env={variable: "1"})
+
+
 def test_a_full_standard_output_is_an_error(treadle):
     with open("/dev/full", "w") as full:
         assert "standard output: cannot write: No space" in treadle.error("--version", stdout=full)
