@@ -4,10 +4,10 @@
 
 #include "base/failure.h"
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 }; // and the alignment of every allocation
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 }; // every allocation is aligned to the first
 
 // Whether freed memory may be kept for reuse. The address sanitizer can see a use after release only if not.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef TREADLE_SANITIZE
 enum { REUSE_MEMORY = false };
 #else
 enum { REUSE_MEMORY = true };

@@ -17,7 +17,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__ // each copy of the code would get its own checks, which are slow to compile
+#ifdef TREADLE_SANITIZE // each copy of the code would get its own checks, which are slow to compile
 #define INLINE static inline
 #define UNROLLED
 #else
