@@ -74,6 +74,12 @@ int system_cores(void) {
     return (int)larger(1, smaller(cores, least_over_cgroups("cpu", quota_cores)));
 }
 
+// Version 1 counts the cgroups below this one only under a name of its own.
+static int64_t cached_bytes(const char *folder, const char *name, const char *total_name) {
+    return larger(read_number(folder, "memory.stat", name, 1),
+                  read_number(folder, "memory.stat", total_name, 1));
+}
+
 // Cached files count as used, but give way when the memory is needed.
 static int64_t memory_below_limit(const char *folder) {
     int64_t limit =
@@ -81,8 +87,8 @@ static int64_t memory_below_limit(const char *folder) {
     if (limit == UNKNOWN) return INT64_MAX;
     int64_t used = larger(read_number(folder, "memory.current", "", 0),
                           read_number(folder, "memory.usage_in_bytes", "", 0));
-    int64_t cached = read_number(folder, "memory.stat", "inactive_file ", 1) +
-                     read_number(folder, "memory.stat", "active_file ", 1);
+    int64_t cached = cached_bytes(folder, "inactive_file ", "total_inactive_file ") +
+                     cached_bytes(folder, "active_file ", "total_active_file ");
     return larger(0, limit - larger(0, used - cached));
 }
 
