@@ -41,5 +41,5 @@ void source_append(source *s, const char *format, ...) __attribute__((format(pri
 
 // Appends the statements of a C function's body. They rely on a prelude for `type`, here "f32": the types
 // number_f32 and truth_f32, constant_f32(), and NAME_f32() for `where` and each function that is no operator.
-// A truth has all of its bits set or none.
+// A truth is what C's comparisons give: 0 or 1, or in a vector's lane 0 or -1.
 void formula_print(source *s, const formula *parsed, const char *const *parameters, const char *type);

@@ -26,13 +26,12 @@ static void print_number(source *s, double number) {
     }
 }
 
-// On truths, the logical operators are the bitwise ones.
+// On truths, these logical operators are the bitwise ones.
 static const char *c_operator(function_id id) {
     switch (id) {
     case FUNCTION_logical_and: return "&";
     case FUNCTION_logical_or: return "|";
     case FUNCTION_logical_xor: return "^";
-    case FUNCTION_logical_not: return "~";
     default: return function_operator(id);
     }
 }
@@ -40,7 +39,9 @@ static const char *c_operator(function_id id) {
 static void print_call(source *s, const term *t, const char *type) {
     const element_function *f = &element_functions[t->index];
     const char *symbol = c_operator((function_id)t->index);
-    if (symbol && f->arity == 1) {
+    if (t->index == FUNCTION_logical_not) {
+        source_append(s, "t%d == 0", t->arguments[0]);
+    } else if (symbol && f->arity == 1) {
         source_append(s, "%st%d", symbol, t->arguments[0]);
     } else if (symbol) {
         source_append(s, "t%d %s t%d", t->arguments[0], symbol, t->arguments[1]);

@@ -27,6 +27,16 @@ static void operators_bind_as_in_c(void **state) {
                               "    return t9;\n");
 }
 
+// A GPU's truth is 0 or 1, so its bits cannot simply be flipped.
+static void a_negation_is_printed_as_a_comparison(void **state) {
+    (void)state;
+    formula parsed;
+    char text[1000];
+    assert_true(formula_parse(&(failure){0}, &parsed, "!(a < b)", names, 2, 0));
+    formula_print(&(source){text, 0, sizeof text}, &parsed, names, "T");
+    assert_non_null(strstr(text, "truth_T t3 = t2 == 0;"));
+}
+
 static void assert_rejected(const char *text, const char *words) {
     failure f = {0};
     formula parsed;
@@ -51,6 +61,7 @@ static void mistakes_are_named_with_their_place(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(operators_bind_as_in_c),
+        cmocka_unit_test(a_negation_is_printed_as_a_comparison),
         cmocka_unit_test(mistakes_are_named_with_their_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
