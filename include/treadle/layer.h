@@ -9,6 +9,7 @@
 //
 // Each td_..._layer call adds a child to `parent` and returns it. The child belongs to the network. Its name
 // is unique among its siblings and holds no dot; NULL stands for its position among them, "0", "1" and so on.
+// A network lies on the device of the context that made it, and refuses a context or a parameter of another.
 #ifndef TREADLE_LAYER_H
 #define TREADLE_LAYER_H
 

@@ -38,6 +38,7 @@ static td_layer *layer_create(td_context *c, td_forward_function *forward, size_
     td_layer *layer = allocate_zeroed(&c->failure, 1, sizeof *layer);
     if (!layer) return NULL;
     layer->forward = forward;
+    layer->memory = c->device->memory;
     layer->state = allocate_zeroed(&c->failure, 1, OR_DEFAULT(state_bytes, 1));
     layer->parameters = td_map_create(c);
     return layer;
@@ -85,6 +86,7 @@ td_layer *add_layer(td_context *c, const char *op, td_layer *parent, const char 
                     td_forward_function *forward, size_t state_bytes, int token_rank) {
     if (!context_ok(c)) return NULL;
     if (!parent || !forward) return refuse(c, "%s: %s is NULL", op, parent ? "forward" : "parent");
+    if (!check_layer_device(c, op, parent)) return NULL;
     if (name && (!*name || strchr(name, '.')))
         return refuse(c, "%s: the name \"%s\" is empty or holds a dot", op, name);
 
@@ -154,6 +156,7 @@ static void locate_refusal(failure *f, const td_layer *layer) {
 td_tensor *td_forward(td_context *c, const td_layer *layer, td_tensor *x, const td_batch *batch) {
     if (!check_tensor(c, "forward", "x", x)) return NULL;
     if (!layer) return refuse(c, "forward: layer is NULL");
+    if (td_map_count(layer->parameters) > 0 && !check_layer_device(c, "forward", layer)) return NULL;
     if (batch && !check_batch(c, batch)) return NULL;
     td_scope scope = td_scope_begin(c);
     td_batch inner = batch ? *batch : (td_batch){0};
@@ -169,6 +172,12 @@ td_tensor *td_forward(td_context *c, const td_layer *layer, td_tensor *x, const 
     if (!y) refuse(c, "forward: the layer \"%s\" returned NULL", layer->name ? layer->name : "");
     if (flat != x) y = part_sequences(c, y, x);
     return td_scope_return(c, scope, context_ok(c) ? y : NULL);
+}
+
+bool check_layer_device(td_context *c, const char *op, const td_layer *layer) {
+    if (layer->memory == c->device->memory) return true;
+    return refuse(c, "%s: the model lies on %s, but the context's device is %s; make or load it on that one",
+                  op, layer->memory ? layer->memory->name : "cpu", td_context_device(c));
 }
 
 bool check_layer_size(td_context *c, const char *op, const char *name, int64_t size) {

@@ -13,6 +13,7 @@ enum { MAX_LAYER_SIZE = 1 << 24 };
 struct td_layer {
     td_layer *parent; // NULL for a network
     char *name;
+    const device_memory *memory; // where all its parameters lie; NULL for the host
     LIST(td_layer *) children;
     td_map *parameters; // its own and its descendants'
 
@@ -42,6 +43,9 @@ td_layer *add_stack(td_context *c, const char *op, td_layer *parent, const char 
 static inline td_layer *layer_if_whole(td_context *c, td_layer *layer) {
     return context_ok(c) ? layer : NULL;
 }
+
+// Whether the layer's parameters lie on the context's device.
+bool check_layer_device(td_context *c, const char *op, const td_layer *layer);
 
 // Whether the setting called `name` lies in [1, MAX_LAYER_SIZE]. Otherwise the error begins with `op`.
 bool check_layer_size(td_context *c, const char *op, const char *name, int64_t size);

@@ -19,6 +19,9 @@ static td_tensor *make_parameter(td_context *c, const td_layer *network, const c
                                  td_initial initial) {
     if (network->options.supply) {
         td_tensor *x = network->options.supply(c, name, shape, initial, network->options.user);
+        if (x && x->storage->memory != network->memory)
+            return refuse(c, "layer_parameter: \"%s\" was supplied on %s, but the model lies on %s", name,
+                          td_device_of(x), td_context_device(c));
         if (x && has_shape(x, shape)) return x;
         return refuse(c, "layer_parameter: \"%s\" must be %s, but %s was supplied", name,
                       shape_text(shape.rank, shape.sizes).text, x ? SHAPE_TEXT(x) : "NULL");
@@ -45,6 +48,7 @@ td_tensor *td_layer_parameter(td_context *c, td_layer *layer, const char *name, 
         !check_layer_number(c, "layer_parameter", "deviation", initial.deviation))
         return NULL;
     if (!layer || !name) return refuse(c, "layer_parameter: %s is NULL", layer ? "name" : "layer");
+    if (!check_layer_device(c, "layer_parameter", layer)) return NULL;
     if (!isfinite(initial.mean))
         return refuse(c, "layer_parameter: mean is %g; it must be finite", initial.mean);
     if (td_is_capturing(c))

@@ -109,6 +109,32 @@ static void a_training_step_reads_back_only_its_loss_and_norm(void **state) {
     td_model_destroy(c, model);
 }
 
+static td_tensor *supply_given(td_context *c, const char *name, td_shape shape, td_initial initial,
+                               void *given) {
+    (void)c, (void)name, (void)shape, (void)initial;
+    return given;
+}
+
+static void a_model_lies_on_one_device(void **state) {
+    td_context *c = gpu_of(state), *host = td_context_create((td_context_options){.threads = 1});
+    td_network_options options = {.supply = supply_given, .user = td_ones(host, TD_F32, TD_SHAPE(2))};
+    td_layer *net = td_network(c, options);
+    td_layer_parameter(c, net, "gain", TD_SHAPE(2), (td_initial){0});
+    assert_refused(c, "\"gain\" was supplied on cpu");
+    td_layer_parameter(host, net, "gain", TD_SHAPE(2), (td_initial){0});
+    assert_refused(host, "but the context's device is cpu");
+    td_rms_norm_layer(host, net, "norm", (td_norm_options){2});
+    assert_refused(host, "but the context's device is cpu");
+    td_network_destroy(c, net);
+
+    td_model *model = small_model(c, TD_LLAMA, 8, 1);
+    td_generation made = td_generate_from_ids(host, model, (int32_t[]){1}, 1, (td_generate_options){0});
+    assert_refused(host, "make or load it on that one");
+    td_generation_free(&made);
+    td_model_destroy(c, model);
+    td_context_destroy(host);
+}
+
 static void count_release(void *count) {
     ++*(int *)count;
 }
@@ -257,6 +283,7 @@ int main(void) {
         CONTEXT_TEST(tensors_cross_only_when_asked),
         CONTEXT_TEST(only_a_read_waits_and_it_reports_a_fault),
         CONTEXT_TEST(a_training_step_reads_back_only_its_loss_and_norm),
+        CONTEXT_TEST(a_model_lies_on_one_device),
         CONTEXT_TEST(a_tensor_can_be_bound_to_a_buffer),
         CONTEXT_TEST(dlpack_lends_the_buffer_or_a_copy_on_the_host),
         CONTEXT_TEST(too_little_memory_says_what_to_reduce),
