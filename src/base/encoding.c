@@ -133,7 +133,7 @@ void quantised_write(void *bytes, encoding e, const quantised *from, int count) 
     }
 }
 
-void quantised_decode(float *to, encoding e, const quantised *from, int count) {
+static void quantised_decode(float *to, encoding e, const quantised *from, int count) {
     const encoding_form *form = &encoding_forms[e];
     bool large = form->block == LARGE_BLOCK;
     for (int g = 0, first = 0; first < count; g++, first += form->group) {

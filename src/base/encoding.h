@@ -88,8 +88,6 @@ typedef struct quantised {
 void quantised_read(quantised *to, encoding e, const void *bytes, int count);
 void quantised_write(void *bytes, encoding e, const quantised *from, int count);
 
-// The values that `count` elements stand for, with the bits that the gguf package gives.
-void quantised_decode(float *to, encoding e, const quantised *from, int count);
-
-// The same from a file's bytes, for any encoding but the plain one and any number of whole blocks.
+// The values that a file's bytes stand for, with the bits that the gguf package gives. It takes any encoding
+// but the plain one, and any number of whole blocks.
 void encoding_decode(float *to, encoding e, const void *bytes, int64_t count);

@@ -50,7 +50,7 @@ void call_give(td_context *c, gradient_call *call, int input, td_tensor *gradien
 // on the way saves a pass: give the sum back.
 td_tensor *call_take(td_context *c, gradient_call *call, int input);
 
-// What the backward pass needs from the ops, which lie below this folder.
+// What the backward pass needs from the ops, which this folder may not include.
 typedef struct backward_ops {
     // total + gradient, fitted to `input`'s dtype and shape. `total` may be NULL.
     td_tensor *(*add)(td_context *c, td_tensor *total, td_tensor *gradient, const layout *input);

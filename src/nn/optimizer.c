@@ -191,10 +191,10 @@ td_tensor *td_optimizer_step(td_context *c, td_optimizer *optimizer, td_tensor *
     if (td_count(rate) != 1)
         return refuse(c, "optimizer_step: rate is %s, not one element", SHAPE_TEXT(rate));
     td_scope scope = td_scope_begin(c);
-    bool was_tracking = td_set_tracking(c, false);
+    bool was_tracking = td_set_tracking(c, false), was_uninterruptible = c->uninterruptible;
     c->uninterruptible = true;
     td_tensor *norm = update_all(c, optimizer, rate);
-    c->uninterruptible = false;
+    c->uninterruptible = was_uninterruptible;
     td_set_tracking(c, was_tracking);
     return td_scope_return(c, scope, norm);
 }

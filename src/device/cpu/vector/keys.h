@@ -25,11 +25,10 @@ INLINE ivec keys_less(bool wide, ivec a, ivec b) {
 
 // For each instruction set:
 //   keys_min(wide, a, b), keys_max(wide, a, b)
-//   keys_order(wide, a, b, bit)               the maximum in the lanes whose number has `bit`, else the
-//   minimum keys_split(wide, x, pivots, low, high)    stores the keys below the pivots from `low` and the
-//   others from
-//                                             `high`, and returns the bytes of the first. It may write a
-//                                             whole vector at each.
+//   keys_order(wide, a, b, bit)              the maximum in the lanes whose number has `bit`, else the least
+//   keys_split(wide, x, pivots, low, high)   stores the keys below the pivots from `low` and the others from
+//                                            `high`, and returns the bytes of the first. It may write a whole
+//                                            vector at each.
 #if !defined(ISA_GENERIC_BYTES) && defined(__AVX512F__)
 
 INLINE ivec keys_min(bool wide, ivec a, ivec b) {
