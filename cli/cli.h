@@ -168,6 +168,9 @@ void print_generation(const td_generation *g, size_t read, uint64_t seed);
 
 // Ending (status.c).
 
+// Prints what td_device_notice has to tell.
+void tell_device_notices(td_context *c);
+
 // Destroys the context and returns the exit status: 1 after printing its error, 130 if it was cancelled or
 // a signal asked for a stop, and otherwise 0. Report a failure of your own with td_fail.
 int finish(td_context *c);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "terminal.h"
+#include "treadle/device.h"
 
 static _Atomic(td_context *) context_to_cancel;
 static _Atomic bool signalled, terminated;
@@ -65,9 +66,15 @@ bool dismiss_interrupt(void) {
     return false;
 }
 
+void tell_device_notices(td_context *c) {
+    for (const char *notice; (notice = td_device_notice(c));)
+        note("%s: %s", td_context_device(c), notice);
+}
+
 int finish(td_context *c) {
     context_to_cancel = NULL;
     progress_end();
+    tell_device_notices(c);
     td_status error = td_error(c);
     bool failed = error != TD_OK && error != TD_CANCELLED;
     if (failed) note("treadle: %s", td_error_message(c));

@@ -173,6 +173,7 @@ int train_command(int argc, const char **argv) {
     find_sources(c, &request.run, &from, &tokenizer);
     td_run *run = td_run_prepare(c, request.run);
     catch_stop_signals(c);
+    tell_device_notices(c);
     if (job.group.rank > 0)
         follow(&w, run);
     else if (run)

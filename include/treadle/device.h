@@ -32,6 +32,10 @@ td_tensor *td_to_device(td_context *c, td_tensor *x);
 // Waits until all that was queued has run. The CPU queues nothing.
 void td_wait(td_context *c);
 
+// A line that says why Treadle's own, slower kernels did work that is meant for cuDNN or cuBLASLt. Each is
+// given once for a context, and is valid as long as the process. NULL when there is no more to tell.
+const char *td_device_notice(td_context *c);
+
 // A place in a GPU's memory.
 typedef struct td_device_buffer {
     void *handle;  // a CUDA device pointer, or a cl_mem

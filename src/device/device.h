@@ -15,6 +15,8 @@
 typedef enum kernel_id { KERNELS(KERNEL_ID) KERNEL_COUNT } kernel_id;
 #undef KERNEL_ID
 
+extern const char *const kernel_names[KERNEL_COUNT];
+
 enum { MAX_INPUTS = PROGRAM_INPUTS + 1, MAX_OUTPUTS = PROGRAM_OUTPUTS };
 
 typedef struct operand {
@@ -22,6 +24,11 @@ typedef struct operand {
     const layout *layout; // NULL for an optional operand that is absent
     encoding encoding;
 } operand;
+
+// The address of an operand's element [0, 0, ...], or NULL if it is absent.
+static inline void *operand_data(const operand *o) {
+    return o->layout ? (char *)o->buffer + o->layout->offset * dtype_size(o->layout->dtype) : NULL;
+}
 
 // One run of a kernel. At least one output has elements.
 typedef struct launch {
@@ -104,8 +111,8 @@ struct device {
     void (*apply_flat)(device *d, int function, td_dtype dtype, void *out, void *const *inputs,
                        int64_t count);
 
-    // td_profile_report.
-    char *(*report)(device *d, failure *f);
+    char *(*report)(device *d, failure *f); // td_profile_report
+    const char *(*next_notice)(device *d);  // td_device_notice, or NULL
 };
 
 // `isa` may be NULL, for the default. A GPU's `threads` are for the host's own work, such as tokenizing.

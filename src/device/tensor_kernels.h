@@ -38,7 +38,7 @@ typedef struct random_options {
 } random_options;
 
 // REDUCE: x, centres? -> y, which has the axes of x that are not reduced, and any others of size 1.
-typedef enum reduction {
+typedef enum reduction { // in this order, which the GPU's kernel relies on
     REDUCE_SUM,
     REDUCE_ABSOLUTE_SUM,
     REDUCE_DEVIATIONS, // the sum of (x - centre)^2, for `centres` of f64 and y's shape

@@ -13,6 +13,10 @@ void td_wait(td_context *c) {
     if (context_ok(c) && c->device->wait) c->device->wait(c->device, &c->failure);
 }
 
+const char *td_device_notice(td_context *c) {
+    return c && c->device && c->device->next_notice ? c->device->next_notice(c->device) : NULL;
+}
+
 void *td_device_queue(const td_context *c) {
     return c && c->device && c->device->memory ? c->device->memory->queue : NULL;
 }

@@ -89,6 +89,7 @@ static void contexts_and_maps(void **state) {
     SWEEP(td_context_isa(any(c)));
     SWEEP(td_context_device(any(c)));
     SWEEP(td_device_queue(any(c)));
+    SWEEP(td_device_notice(any(c)));
     SWEEP(td_device_of(any(x)));
     SWEEP(td_wait(need(c)));
     SWEEP(made.memory = td_profile_report(need(c)));

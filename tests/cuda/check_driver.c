@@ -66,6 +66,21 @@ static void too_little_memory_says_how_much_is_free(void **state) {
     assert_refused(c, "cuda:0: out of memory: 300 MB more are needed, and 268 of its 268 MB are free");
 }
 
+// The real cuDNN cannot start on the stand-in, which is as if it were missing.
+static void attention_without_cudnn_gives_one_notice(void **state) {
+    if (!TREADLE_CUDNN) skip();
+    td_context *c = *state;
+    td_tensor *x = td_empty(c, TD_F32, TD_SHAPE(128, 2, 64)), *y = td_empty(c, TD_F32, td_shape_of(x));
+    assert_null(td_device_notice(c));
+    td_capture_begin(c);
+    td_copy_into(c, y, td_attention(c, x, x, x, (td_attention_options){.precision = TD_PRECISION_MIXED}));
+    td_plan *plan = td_capture_end(c, (td_plan_options){0});
+    assert_non_null(strstr(td_device_notice(c), "install cuDNN"));
+    td_replay(c, plan);
+    assert_null(td_device_notice(c));
+    td_plan_destroy(c, plan);
+}
+
 static void a_gpu_newer_than_the_toolkit_is_listed_with_what_to_install(void **state) {
     (void)state;
     td_device_info found[2];
@@ -84,6 +99,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_plan_is_a_graph_until_its_addresses_change, open_context,
                                         close_and_check),
         cmocka_unit_test_setup_teardown(too_little_memory_says_how_much_is_free, open_context,
+                                        close_and_check),
+        cmocka_unit_test_setup_teardown(attention_without_cudnn_gives_one_notice, open_context,
                                         close_and_check),
         cmocka_unit_test(a_gpu_newer_than_the_toolkit_is_listed_with_what_to_install),
     };

@@ -83,6 +83,7 @@ static td_tensor *turned_batches(td_context *c, td_tensor *const *x, td_precisio
 static void large_products_match_the_cpus(void **state) {
     COMPARE(*state, feed_forward, TD_SHAPE(264, 256), TD_SHAPE(256, 256), TD_SHAPE(256));
     COMPARE(*state, turned_batches, TD_SHAPE(3, 181, 179), TD_SHAPE(1, 181, 177));
+    assert_null(td_device_notice(*state));
 }
 
 static td_tensor *fused_loss(td_context *c, td_tensor *const *x, td_precision precision) {
@@ -118,11 +119,7 @@ static void attention_matches_the_cpus_and_cudnn_passes_its_check(void **state) 
     COMPARE(c, causal_sequences, TD_SHAPE(256, 6, 64));
     COMPARE(c, shared_keys, TD_SHAPE(72, 4, 128));
 #if TREADLE_CUDNN
-    gpu *g = (gpu *)c->device;
-    if (g->kind != GPU_CUDA || g->capability < 80 || !cudnn_load()) return;
-    g->failure = &c->failure;
-    assert_int_equal(cudnn_tally_of(g)->refused, 0);
-    assert_int_equal(cudnn_tally_of(g)->used, 4);
+    if (cudnn_load()) assert_null(td_device_notice(c));
 #endif
 }
 

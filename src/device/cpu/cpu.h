@@ -60,11 +60,6 @@ void cpu_fault(worker *w, const char *format, ...) __attribute__((format(printf,
 // Whether a launch that may never end is to stop now: for a cancellation, or since there has been a fault.
 bool cpu_gives_up(worker *w, const launch *l);
 
-// The address of an operand's element [0, 0, ...], or NULL if it is absent.
-static inline void *operand_data(const operand *o) {
-    return o->layout ? (char *)o->buffer + o->layout->offset * dtype_size(o->layout->dtype) : NULL;
-}
-
 // The bytes of all of a launch's operands.
 double launch_bytes(const launch *l);
 

@@ -51,10 +51,8 @@ static uint64_t key_of(const launch *l) {
 
 // "product [8, 4] [4, 2]' 3>1": the first two inputs, marked if transposed, and the counts of operands.
 static void describe(const launch *l, row *r) {
-#define KERNEL_NAME(id, name) #name,
-    static const char *const names[] = {KERNELS(KERNEL_NAME)};
     char text[3 * sizeof(short_text)];
-    int length = sprintf(text, "%s", names[l->kernel]);
+    int length = sprintf(text, "%s", kernel_names[l->kernel]);
     for (int i = 0; i < l->input_count && i < 2; i++) {
         const layout *in = l->inputs[i].layout;
         if (in)

@@ -9,9 +9,6 @@
 
 enum { ALIGNMENT = 256, FAULT_BYTES = (1 + FAULT_VALUES) * sizeof(int64_t) };
 
-#define KERNEL_NAME(id, name) #name,
-static const char *const kernel_names[KERNEL_COUNT] = {KERNELS(KERNEL_NAME)};
-
 static card *enter(device *d) {
     card *c = card_of((gpu *)d);
     card_enter(c);
@@ -78,14 +75,25 @@ void *gpu_remembered(gpu *g, const void *key, size_t key_bytes, size_t bytes) {
     return card_remembered(card_of(g), g->failure, key, key_bytes, bytes);
 }
 
+void gpu_notice(gpu *g, const char *text) {
+    gpu_session *s = (gpu_session *)g;
+    for (int i = 0; i < s->notice_count; i++)
+        if (s->notices[i] == text) return;
+    if (!failed(g->failure) && s->notice_count < MOST_NOTICES) s->notices[s->notice_count++] = text;
+}
+
+static const char *next_notice(device *d) {
+    gpu_session *s = (gpu_session *)d;
+    return s->notices_given < s->notice_count ? s->notices[s->notices_given++] : NULL;
+}
+
 void gpu_launch(gpu *g, gpu_kernel *k, gpu_grid grid, const gpu_argument *arguments, size_t count) {
     if (!k || !gpu_is_live(g) || grid.x == 0) return;
-    grid =
-        (gpu_grid){grid.x, larger(grid.y, 1), larger(grid.z, 1), grid.threads ? grid.threads : GROUP_THREADS};
-    if (grid.x > INT32_MAX || grid.y > UINT16_MAX || grid.z > UINT16_MAX)
+    grid = (gpu_grid){grid.x, larger(grid.y, 1), grid.threads ? grid.threads : GROUP_THREADS};
+    if (grid.x > INT32_MAX || grid.y > UINT16_MAX)
         fail(g->failure, TD_ERROR_UNSUPPORTED,
              "%s: a GPU cannot run %s groups of threads; use smaller tensors", k->name,
-             shape_text(3, (int64_t[]){grid.x, grid.y, grid.z}).text);
+             shape_text(2, (int64_t[]){grid.x, grid.y}).text);
     else
         card_of(g)->driver->launch(card_of(g), g->failure, k, grid, arguments, count);
 }
@@ -265,6 +273,7 @@ device *gpu_open(failure *f, const char *name, int threads, bool profiles) {
         .replay = c->driver->record && !profiles ? replay : NULL,
         .forget = forget,
         .report = report,
+        .next_notice = next_notice,
     };
     card_enter(c);
     c->contexts++;

@@ -44,17 +44,15 @@ static inline bool gpu_is_live(const gpu *g) {
 // A buffer is an address that the host may add bytes to, but not follow. On CUDA it is the device pointer,
 // and on OpenCL opencl_memory() turns it into a cl_mem and an offset. Whole buffers are aligned to 256 bytes.
 
-// The address of an operand's element [0, 0, ...], or NULL if it is absent.
-static inline char *gpu_address(const operand *o) {
-    return o->layout ? (char *)o->buffer + o->layout->offset * dtype_size(o->layout->dtype) : NULL;
-}
-
 // Memory that holds anything, until the launch ends. Each call gives more, aligned to 256 bytes. Never NULL.
 char *gpu_scratch(gpu *g, int64_t bytes);
 
 // Zeroed host memory that lasts as long as the process: the same for the same GPU and bytes of `key`. It is
 // for the handles and plans of a vendor's library. NULL on failure.
 void *gpu_remembered(gpu *g, const void *key, size_t key_bytes, size_t bytes);
+
+// Keeps a constant text for td_device_notice, unless that has had it before.
+void gpu_notice(gpu *g, const char *text);
 
 typedef struct gpu_kernel gpu_kernel;
 
@@ -73,17 +71,17 @@ typedef struct gpu_argument {
 } gpu_argument;
 
 #define BUFFER(address) ((gpu_argument){address, 0})
-#define OPERAND(o) BUFFER(gpu_address(o))
+#define OPERAND(o) BUFFER(operand_data(o))
 #define INT32(x) ((gpu_argument){&(int32_t){(int32_t)(x)}, 4})
 #define INT64(x) ((gpu_argument){&(int64_t){(int64_t)(x)}, 8})
 #define FLOAT(x) ((gpu_argument){&(float){(float)(x)}, 4})
 #define DOUBLE(x) ((gpu_argument){&(double){(double)(x)}, 8})
 #define STRUCT(x) ((gpu_argument){&(x), sizeof(x)})
 
-// Groups of threads. x is below 2^31, and y and z below 2^16. Nothing runs if x is 0.
+// Groups of threads. x is below 2^31, and y below 2^16. Nothing runs if x is 0.
 typedef struct gpu_grid {
-    int64_t x, y, z; // 0 for y or z means 1
-    int threads;     // of a group, at most and by default GROUP_THREADS
+    int64_t x, y; // 0 for y means 1
+    int threads;  // of a group, at most and by default GROUP_THREADS
 } gpu_grid;
 
 // The grid for a kernel that goes over `count` items with FOR_EACH.

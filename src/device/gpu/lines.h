@@ -5,8 +5,6 @@
 #include "device/gpu/kernels/crews.h"
 #include "device/walk.h"
 
-_Static_assert(sizeof(walk) == 8 + 8 * 32, "walk.cl repeats this layout");
-
 // Crews small enough that each thread has a few elements and, where lines interleave, that reads are wide.
 static inline crews crews_for(int64_t lines, int64_t length, bool interleaved) {
     int size = 1, most = GROUP_THREADS;

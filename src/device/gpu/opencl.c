@@ -303,10 +303,10 @@ static void launch_kernel(card *c, failure *f, const gpu_kernel *k, gpu_grid gri
         status = cl.clSetKernelArg(k->handle, next++, sizeof(cl_mem), &b.handle);
         if (status == CL_SUCCESS) status = cl.clSetKernelArg(k->handle, next++, sizeof offset, &offset);
     }
-    size_t group[] = {(size_t)grid.threads, 1, 1};
-    size_t all[] = {(size_t)grid.x * group[0], (size_t)grid.y, (size_t)grid.z};
+    size_t group[] = {(size_t)grid.threads, 1};
+    size_t all[] = {(size_t)grid.x * group[0], (size_t)grid.y};
     if (status == CL_SUCCESS)
-        status = cl.clEnqueueNDRangeKernel(c->queue, k->handle, 3, NULL, all, group, 0, NULL, NULL);
+        status = cl.clEnqueueNDRangeKernel(c->queue, k->handle, 2, NULL, all, group, 0, NULL, NULL);
     check(f, k->name, status);
 }
 

@@ -5,11 +5,9 @@
 
 // What a source has so far. Its zero value is nothing.
 typedef struct gpu_printed {
-    bool has[DTYPE_COUNT][FUNCTION_COUNT];
+    bool functions[DTYPE_COUNT][FUNCTION_COUNT], applications[DTYPE_COUNT][FUNCTION_COUNT];
 } gpu_printed;
 
-// Defines NAME_DTYPE(), such as exp_f32(), and all that it calls, in a source that includes elements.cl.
-void gpu_print_function(source *s, gpu_printed *so_far, function_id id, td_dtype dtype);
-
-// Defines apply_NAME_DTYPE(), which takes three of values.cl's words and gives one.
+// Defines apply_NAME_DTYPE(), which takes three of values.cl's words and gives one, and all that it calls,
+// unless the source has them. The source includes elements.cl.
 void gpu_print_application(source *s, gpu_printed *so_far, function_id id, td_dtype dtype);

@@ -16,12 +16,10 @@ typedef struct printer {
 
 static void print_functions(printer *p) {
     const routine *r = p->routine;
-    gpu_printed so_far = {0}, applied = {0};
-    for (const action *a = r->code; a < r->code + r->length; a++) {
-        if (a->kind != ACTION_APPLY || applied.has[argument_dtype(r, a)][a->which]) continue;
-        applied.has[argument_dtype(r, a)][a->which] = true;
-        gpu_print_application(&p->source, &so_far, a->which, argument_dtype(r, a));
-    }
+    gpu_printed so_far = {0};
+    for (const action *a = r->code; a < r->code + r->length; a++)
+        if (a->kind == ACTION_APPLY)
+            gpu_print_application(&p->source, &so_far, a->which, argument_dtype(r, a));
 }
 
 static uint64_t constant_word(const action *a) {

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "device/gpu/card.h"
 
-enum { FAULT_VALUES = 3 };
+enum { FAULT_VALUES = 3, MOST_NOTICES = 8 };
 
 typedef struct scratch_piece {
     void *buffer;
@@ -25,6 +25,9 @@ typedef struct gpu_session {
     int64_t reads, bytes_read; // of tensors' values, by the host
 
     int64_t waits; // calls of gpu_read_now
+
+    const char *notices[MOST_NOTICES];
+    int notice_count, notices_given;
 
     bool profiles;
     double seconds[KERNEL_COUNT];

@@ -6,20 +6,37 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/builder.h"
 #include "base/file.h"
 #include "device/gpu/card.h"
+#include "device/walk.h"
 #include "expr/formula.h"
+#include "expr/routine.h"
 
 typedef struct assembly {
     failure *failure;
-    LIST(char) text;
+    text_builder text;
     LIST(const embedded_file *) included;
 } assembly;
 
-static void append(assembly *a, const char *text, size_t length) {
-    if (length == 0 || !LIST_RESERVE(a->failure, a->text, length)) return;
-    memcpy(a->text.items + a->text.count, text, length);
-    a->text.count += length;
+// The host's constants that kernels use too.
+// clang-format off
+#define CONSTANTS(X)                                                                                         \
+    X(GROUP_THREADS) X(TD_MAX_RANK) X(WALK_OPERANDS) X(WALK_PLAIN) X(WALK_INDEXED) X(WALK_INDICES)           \
+    X(INSTRUCTION_INPUT) X(INSTRUCTION_CAST) X(BORDER_CLAMP) X(BORDER_ZERO) X(BORDER_WRAP)                   \
+    X(RANDOM_NORMAL) X(RANDOM_INTEGERS) X(RANDOM_MASK) X(REDUCE_ABSOLUTE_SUM) X(REDUCE_DEVIATIONS)           \
+    X(REDUCE_PRODUCT) X(REDUCE_MAX) X(REDUCE_ARGMAX) X(UPDATE_RATE) X(UPDATE_GRADIENT_FACTOR) X(UPDATE_STEP)
+// clang-format on
+
+static void define_constants(assembly *a) {
+#define DEFINE(name) text_print(a->failure, &a->text, "#define %s %d\n", #name, name);
+    CONSTANTS(DEFINE)
+    for (td_dtype dtype = 0; dtype_is_valid(dtype); dtype++) {
+        text_print(a->failure, &a->text, "#define TD_");
+        for (const char *at = td_dtype_name(dtype); *at; at++)
+            text_print(a->failure, &a->text, "%c", *at >= 'a' ? *at - 'a' + 'A' : *at);
+        text_print(a->failure, &a->text, " %d\n", dtype);
+    }
 }
 
 static void append_lines(assembly *a, const char *file, const char *text);
@@ -39,8 +56,7 @@ static void include(assembly *a, const char *path, size_t length) {
 
 // So that a compiler's messages name the file.
 static void mark_line(assembly *a, const char *file, int line) {
-    char mark[128];
-    append(a, mark, (size_t)snprintf(mark, sizeof mark, "\n#line %d \"%.80s\"\n", line, file));
+    text_print(a->failure, &a->text, "\n#line %d \"%s\"\n", line, file);
 }
 
 static void append_lines(assembly *a, const char *file, const char *text) {
@@ -53,8 +69,8 @@ static void append_lines(assembly *a, const char *file, const char *text) {
             mark_line(a, file, line + 1);
         } else {
             if (strncmp(text, guard, strlen(guard)) != 0 && strncmp(text, for_host, strlen(for_host)) != 0)
-                append(a, text, length);
-            append(a, "\n", 1);
+                text_add(a->failure, &a->text, text, length);
+            text_add(a->failure, &a->text, "\n", 1);
         }
         text += length + (text[length] != '\0');
     }
@@ -62,14 +78,12 @@ static void append_lines(assembly *a, const char *file, const char *text) {
 
 char *source_assemble(failure *f, const char *prelude, const char *text) {
     assembly a = {f};
+    define_constants(&a);
     include(&a, prelude, strlen(prelude));
     include(&a, "prelude.cl", strlen("prelude.cl"));
     append_lines(&a, "printed", text);
-    append(&a, "", 1);
     td_free(a.included.items);
-    if (!failed(f)) return a.text.items;
-    td_free(a.text.items);
-    return NULL;
+    return text_finish(f, &a.text);
 }
 
 void source_with_defines(char *text, const char *file, char *words) {

@@ -10,8 +10,8 @@ typedef struct embedded_file {
 // Ends with an entry that has no name.
 extern const embedded_file embedded_files[];
 
-// What a compiler is given for `text`: a vendor's prelude, the common one, and `text` with the files that it
-// includes put in place. It is yours to td_free.
+// What a compiler is given for `text`: the host's constants, a vendor's prelude, the common one, and `text`
+// with the files that it includes put in place. It is yours to td_free.
 char *source_assemble(failure *f, const char *prelude, const char *text);
 
 // Writes the `text` that includes FILE.cl after defining `words`, "A=1 B=2", which it overwrites.

@@ -23,6 +23,7 @@
 static struct { CUBLAS_FUNCTIONS(LIBRARY_POINTER) } lt;
 
 enum { WORKSPACE_BYTES = 32 << 20 }; // what NVIDIA asks for on Hopper
+enum { ALIGNMENT = 16 };             // the most bytes that a matrix or a bias is said to be aligned to
 enum { A, B, C, D, MATRICES };       // D = A x B + C, as cuBLASLt names them
 
 // Every field is 64 bits, so that a request has no padding and can be a key.
@@ -78,7 +79,7 @@ static stored_matrix describe(const char *address, matrix_layout m, int64_t batc
     bool upright = is_blas_matrix(m, columns);
     int64_t leading = upright ? m.row_stride : m.column_stride, size = dtype_size((td_dtype)m.dtype);
     int64_t batch_stride = batch > 1 ? m.batch_stride : 0;
-    uint64_t bits = (uintptr_t)address | (uint64_t)((leading | batch_stride) * size) | 16;
+    uint64_t bits = (uintptr_t)address | (uint64_t)((leading | batch_stride) * size) | ALIGNMENT;
     return (stored_matrix){m.dtype, !upright,     upright ? columns : rows, upright ? rows : columns,
                            leading, batch_stride, (int64_t)(bits & -bits)};
 }
@@ -92,9 +93,13 @@ static void describe_operation(gpu *g, plan *p, const request *r) {
         m[A].transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     SET(g, cublasLtMatmulDescSetAttribute, p->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
         m[B].transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (r->has_bias)
+    if (r->has_bias) {
         SET(g, cublasLtMatmulDescSetAttribute, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t,
             CUBLASLT_EPILOGUE_BIAS);
+        // The choice of a kernel takes the bias to be as aligned as this address is.
+        SET(g, cublasLtMatmulDescSetAttribute, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t,
+            ALIGNMENT);
+    }
     for (int i = 0; i < MATRICES; i++) {
         CALL(g, cublasLtMatrixLayoutCreate, &p->layouts[i], type_of(m[i].dtype), (uint64_t)m[i].rows,
              (uint64_t)m[i].columns, m[i].leading);
@@ -134,7 +139,7 @@ static void choose_algorithm(gpu *g, cublasLtHandle_t handle, plan *p, const req
 // cuBLASLt wants a bias aligned, and in the result's dtype.
 static char *stage_bias(gpu *g, const product *p) {
     const product_shape *s = &p->shape;
-    if (s->out.dtype == TD_F32 && (uintptr_t)p->addends[0] % 16 == 0) return p->addends[0];
+    if (s->out.dtype == TD_F32 && (uintptr_t)p->addends[0] % ALIGNMENT == 0) return p->addends[0];
     char *copy = gpu_scratch(g, s->columns * dtype_size((td_dtype)s->out.dtype));
     copy_matrices(g, copy, (matrix_layout){0, 0, 1, s->out.dtype}, p->addends[0], s->addends[0], 1, 1,
                   s->columns);
@@ -166,7 +171,10 @@ static bool cublas_multiply(gpu *g, const product *p) {
         choose_algorithm(g, *handle, chosen, &r);
         chosen->made = !failed(g->failure);
     }
-    if (!chosen->found) return false;
+    if (!chosen->found) {
+        gpu_notice(g, "some matrix products run on Treadle's own, slower kernels, since cuBLASLt has none");
+        return false;
+    }
 
     char *bias = biases ? stage_bias(g, p) : NULL,
          *workspace = gpu_scratch(g, (int64_t)chosen->best.workspaceSize);
@@ -178,9 +186,10 @@ static bool cublas_multiply(gpu *g, const product *p) {
     if (biases)
         SET(g, cublasLtMatmulDescSetAttribute, chosen->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, void *,
             bias);
+    // In place, C and D are to have one descriptor.
     CALL(g, cublasLtMatmul, *handle, chosen->operation, one, p->b, chosen->layouts[A], p->a,
-         chosen->layouts[B], addend_factor, addend, chosen->layouts[C], p->out, chosen->layouts[D],
-         &chosen->best.algo, workspace, chosen->best.workspaceSize, g->queue);
+         chosen->layouts[B], addend_factor, addend, chosen->layouts[addend == p->out ? D : C], p->out,
+         chosen->layouts[D], &chosen->best.algo, workspace, chosen->best.workspaceSize, g->queue);
     return true;
 }
 

@@ -1,5 +1,5 @@
 // Attention on tensor cores by cuDNN. A shape is planned and checked the first time that a plan holds it. If
-// cuDNN is missing, has no kernel for it, or fails the check, our own kernels take it.
+// cuDNN is missing, has no kernel for it, or fails the check, our own kernels take it, with a notice.
 #include "device/gpu/cuda/cudnn_attention.h"
 
 #include "device/gpu/model/vendor.h"
@@ -8,23 +8,14 @@ enum { SHORTEST = 64, ALIGNMENT = 8 }; // tokens; and elements, which is 16 byte
 
 typedef struct attention_plan {
     bool made, in_use;
+    const char *refusal; // why it is not in use
     cudnn_graph graph;
 } attention_plan;
 
 typedef struct cudnn_state {
     bool opened;
     cudnnHandle_t handle;
-    cudnn_tally tally;
 } cudnn_state;
-
-static cudnn_state *state_of(gpu *g) {
-    return gpu_remembered(g, "cudnn", sizeof "cudnn", sizeof(cudnn_state));
-}
-
-cudnn_tally *cudnn_tally_of(gpu *g) {
-    cudnn_state *state = state_of(g);
-    return state ? &state->tally : NULL;
-}
 
 // The length of the launch's sequences, or 0 if it is not one for cuDNN.
 static int64_t suitable_length(const gpu *g, const launch *l) {
@@ -97,7 +88,7 @@ static void run(gpu *g, cudnnHandle_t handle, cudnn_graph *graph, const attentio
         const operand *o = operands[slot];
         copies[slot] = layout_dense(TD_BF16, 3, o->layout->sizes);
         addresses[slot] =
-            is_usable(o) ? gpu_address(o) : gpu_scratch(g, layout_count(o->layout) * dtype_size(TD_BF16));
+            is_usable(o) ? operand_data(o) : gpu_scratch(g, layout_count(o->layout) * dtype_size(TD_BF16));
         if (slot < first_output && !is_usable(o)) gpu_copy(g, &(operand){addresses[slot], &copies[slot]}, o);
     }
     if (r->backward) {
@@ -115,25 +106,42 @@ static void run(gpu *g, cudnnHandle_t handle, cudnn_graph *graph, const attentio
             gpu_copy(g, operands[slot], &(operand){addresses[slot], &copies[slot]});
 }
 
-bool cudnn_attention(gpu *g, const launch *l) {
-    int64_t length = suitable_length(g, l);
-    cudnn_state *state = length ? state_of(g) : NULL;
-    if (!state) return false;
+#define SLOWER(cause) "attention runs on Treadle's own, slower kernels" cause
+
+// NULL, with a notice, if there is no cuDNN to use.
+static cudnnHandle_t handle_of(gpu *g) {
+    cudnn_state *state = gpu_remembered(g, "cudnn", sizeof "cudnn", sizeof *state);
+    if (!state) return NULL;
     if (!state->opened && cudnn_load()) state->handle = cudnn_open();
     state->opened = true;
+    if (!state->handle) gpu_notice(g, SLOWER("; install cuDNN 9.16 or later, for this version of CUDA"));
+    return state->handle;
+}
+
+static void make_plan(gpu *g, const launch *l, cudnnHandle_t handle, attention_plan *plan,
+                      const attention_request *r) {
+    plan->made = true; // first, as the check comes back here
+    compose_attention(&plan->graph, r);
+    if (!graph_plan(&plan->graph, handle))
+        plan->refusal = SLOWER(" for some shapes, since cuDNN has none for them");
+    else if (!attention_agrees(g, l, &plan->in_use))
+        plan->refusal = SLOWER(" for some shapes, since cuDNN's failed their check or had no room for it");
+    plan->in_use = !plan->refusal;
+    if (plan->refusal) graph_release(&plan->graph);
+}
+
+bool cudnn_attention(gpu *g, const launch *l) {
+    int64_t length = suitable_length(g, l);
+    cudnnHandle_t handle = length ? handle_of(g) : NULL;
+    if (!handle) return false;
 
     const operand *operands[SLOT_LOG_SUMS + 1];
     find_operands(l, operands);
     attention_request r = describe(l, operands, length);
-    attention_plan *plan = state->handle ? gpu_remembered(g, &r, sizeof r, sizeof *plan) : NULL;
+    attention_plan *plan = gpu_remembered(g, &r, sizeof r, sizeof *plan);
     if (!plan) return false;
-    if (!plan->made && g->rehearsing) {
-        plan->made = true;
-        compose_attention(&plan->graph, &r);
-        plan->in_use = graph_plan(&plan->graph, state->handle) && attention_agrees(g, l, &plan->in_use);
-        if (!plan->in_use) graph_release(&plan->graph);
-        ++*(plan->in_use ? &state->tally.used : &state->tally.refused);
-    }
-    if (plan->in_use) run(g, state->handle, &plan->graph, &r, operands);
+    if (!plan->made && g->rehearsing) make_plan(g, l, handle, plan, &r);
+    if (plan->refusal) gpu_notice(g, plan->refusal);
+    if (plan->in_use) run(g, handle, &plan->graph, &r, operands);
     return plan->in_use;
 }

@@ -230,8 +230,8 @@ static void launch_kernel(card *c, failure *f, const gpu_kernel *k, gpu_grid gri
     for (size_t i = 0; i < count && i < MOST_ARGUMENTS; i++)
         values[i] = arguments[i].bytes ? arguments[i].address : &arguments[i].address;
     check(f, k->name,
-          cu.cuLaunchKernel(k->handle, (unsigned)grid.x, (unsigned)grid.y, (unsigned)grid.z,
-                            (unsigned)grid.threads, 1, 1, 0, c->queue, (void **)values, NULL));
+          cu.cuLaunchKernel(k->handle, (unsigned)grid.x, (unsigned)grid.y, 1, (unsigned)grid.threads, 1, 1, 0,
+                            c->queue, (void **)values, NULL));
 }
 
 // The relaxed mode forbids nothing to the host program's other threads, or to a vendor's library on this one.

@@ -12,8 +12,7 @@ KERNEL void ramp(BUFFER(y), int32_t dtype, int64_t count, int32_t whole, double 
     }
 }
 
-// As random_options and its distributions.
-enum { RANDOM_NORMAL, RANDOM_UNIFORM, RANDOM_INTEGERS, RANDOM_MASK };
+// As in device/tensor_kernels.h.
 
 typedef struct random_options {
     int64_t distribution;

@@ -32,5 +32,3 @@
 
 GROUP_TOTAL(group_sum, float, a + b)
 GROUP_TOTAL(group_max, float, fmax(a, b))
-GROUP_TOTAL(group_sum_f64, double, a + b)
-GROUP_TOTAL(group_max_f64, double, fmax(a, b))

@@ -48,7 +48,7 @@ void gpu_scatter(gpu *g, const launch *l) {
     int64_t count = walk_count(&writes), width = walk_count(&row);
 
     check_indices(g, l, size);
-    if (x->layout && gpu_address(x) != gpu_address(y)) copy_unless_faulted(g, x, y);
+    if (x->layout && operand_data(x) != operand_data(y)) copy_unless_faulted(g, x, y);
     char *items = gpu_scratch(g, count * SORT_ITEM_BYTES);
     GPU_LAUNCH(g, gpu_kernel_in(g, "index", "list_writes", NULL), gpu_items(count), OPERAND(indices),
                BUFFER(items), INT32(indices->layout->dtype), INT64(count), STRUCT(writes), INT64(size),

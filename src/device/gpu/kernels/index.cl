@@ -4,8 +4,6 @@
 #include "values.cl"
 #include "walk.cl"
 
-enum { PLAIN, INDEXED, INDICES }; // the operands of a walk
-
 KERNEL void check_indices(BUFFER(indices), int32_t index_dtype, int64_t count, walk all, int64_t size,
                           FAULT) {
     FOR_EACH(i, count) {
@@ -16,8 +14,8 @@ KERNEL void check_indices(BUFFER(indices), int32_t index_dtype, int64_t count, w
 
 static inline int64_t indexed_offset(GLOBAL const char *indices, int dtype, offsets at, int64_t size,
                                      int64_t stride) {
-    int64_t index = (int64_t)load_word(indices, dtype, at.of[INDICES]);
-    return at.of[INDEXED] + (index < 0 ? index + size : index) * stride;
+    int64_t index = (int64_t)load_word(indices, dtype, at.of[WALK_INDICES]);
+    return at.of[WALK_INDEXED] + (index < 0 ? index + size : index) * stride;
 }
 
 KERNEL void gather(BUFFER(x), BUFFER(indices), BUFFER(y), int32_t dtype, int32_t index_dtype, int64_t count,
@@ -26,7 +24,7 @@ KERNEL void gather(BUFFER(x), BUFFER(indices), BUFFER(y), int32_t dtype, int32_t
     FOR_EACH(i, count) {
         offsets at = walk_offsets(&selected, i);
         int64_t from = indexed_offset(DATA(char, indices), index_dtype, at, size, stride);
-        store_word(DATA(char, y), dtype, at.of[PLAIN], load_word(DATA(char, x), dtype, from));
+        store_word(DATA(char, y), dtype, at.of[WALK_PLAIN], load_word(DATA(char, x), dtype, from));
     }
 }
 
@@ -46,7 +44,7 @@ KERNEL void list_writes(BUFFER(indices), BUFFER(items), int32_t index_dtype, int
         offsets at = walk_offsets(&writes, i);
         DATA(item, items)
         [i].key = (uint64_t)indexed_offset(DATA(char, indices), index_dtype, at, size, stride);
-        DATA(item, items)[i].position = at.of[PLAIN];
+        DATA(item, items)[i].position = at.of[WALK_PLAIN];
     }
 }
 
@@ -66,11 +64,11 @@ KERNEL void scatter(BUFFER(source), BUFFER(items), BUFFER(y), int32_t dtype, int
         uint64_t key = writes[next].key;
         if (next > 0 && writes[next - 1].key == key) continue;
         offsets at = walk_offsets(&row, i - next * width);
-        word value = load_word(DATA(char, y), dtype, (int64_t)key + at.of[INDEXED]);
+        word value = load_word(DATA(char, y), dtype, (int64_t)key + at.of[WALK_INDEXED]);
         for (; next < count && writes[next].key == key; next++) {
-            word given = load_word(DATA(char, source), dtype, writes[next].position + at.of[PLAIN]);
+            word given = load_word(DATA(char, source), dtype, writes[next].position + at.of[WALK_PLAIN]);
             value = adds ? sum_of(dtype, value, given) : given;
         }
-        store_word(DATA(char, y), dtype, (int64_t)key + at.of[INDEXED], value);
+        store_word(DATA(char, y), dtype, (int64_t)key + at.of[WALK_INDEXED], value);
     }
 }

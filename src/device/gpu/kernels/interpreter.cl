@@ -21,12 +21,12 @@ KERNEL void interpret(BUFFER(y), BUFFER(x0), BUFFER(x1), BUFFER(x2), short_map m
         for (int i = 0; i < m.length; i++) {
             short_step s = m.steps[i];
             word a = values[s.arguments[0]];
-            if (s.kind == STEP_INPUT) {
+            if (s.kind == INSTRUCTION_INPUT) {
                 GLOBAL char *x = s.function == 0   ? DATA(char, x0)
                                  : s.function == 1 ? DATA(char, x1)
                                                    : DATA(char, x2);
                 values[i] = load_word(x, s.dtype, s.function == 0 ? at[1] : s.function == 1 ? at[2] : at[3]);
-            } else if (s.kind == STEP_CAST) {
+            } else if (s.kind == INSTRUCTION_CAST) {
                 values[i] = convert(a, s.from, s.dtype);
             } else {
                 values[i] = APPLY(s.function, a, values[s.arguments[1]], values[s.arguments[2]]);

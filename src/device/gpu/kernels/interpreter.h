@@ -1,10 +1,9 @@
 // What the map's interpreter is given: a short program, and the points to run it at.
 #pragma once
 
-#include <stdint.h>
+#include <treadle/common.h>
 
-enum { SHORT_INPUTS = 3, SHORT_LENGTH = 12, SHORT_RANK = 8 };
-enum { STEP_INPUT, STEP_CAST, STEP_APPLY };
+enum { SHORT_INPUTS = 3, SHORT_LENGTH = 12 };
 
 // As an `instruction`. The last step's value is the output.
 typedef struct short_step {
@@ -13,7 +12,7 @@ typedef struct short_step {
 } short_step;
 
 typedef struct short_map {
-    int64_t count, sizes[SHORT_RANK], strides[SHORT_INPUTS + 1][SHORT_RANK]; // the output's come first
+    int64_t count, sizes[TD_MAX_RANK], strides[SHORT_INPUTS + 1][TD_MAX_RANK]; // the output's come first
     int32_t rank, length;
     short_step steps[SHORT_LENGTH];
 } short_map;

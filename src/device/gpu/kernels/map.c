@@ -45,7 +45,7 @@ static void find_points(points *p, const program *code, const operand *inputs, c
     for (int i = 0; i < p->operand_count; i++) {
         const operand *o = i < code->output_count ? &outputs[i] : &inputs[i - code->output_count];
         if (!o->layout) continue;
-        p->addresses[i] = gpu_address(o);
+        p->addresses[i] = operand_data(o);
         p->dtypes[i] = o->layout->dtype;
         layout wide = layout_broadcast(o->layout, shape->rank, shape->sizes);
         for (int axis = 0; axis < shape->rank; axis++)
@@ -89,12 +89,10 @@ static void print_interpreter(source *s, const map_form *form) {
 }
 
 static void print_applications(source *s, const program *code) {
-    gpu_printed so_far = {0}, applied = {0};
-    for (const instruction *i = code->code; i < code->code + code->length; i++) {
-        if (i->kind != INSTRUCTION_APPLY || applied.has[computing_dtype(code, i)][i->function]) continue;
-        applied.has[computing_dtype(code, i)][i->function] = true;
-        gpu_print_application(s, &so_far, i->function, computing_dtype(code, i));
-    }
+    gpu_printed so_far = {0};
+    for (const instruction *i = code->code; i < code->code + code->length; i++)
+        if (i->kind == INSTRUCTION_APPLY)
+            gpu_print_application(s, &so_far, i->function, computing_dtype(code, i));
 }
 
 // Declares operand number `which` as a pack of elements, pN, and where it lies, aN.
@@ -179,11 +177,8 @@ static bool interpret(gpu *g, const program *code, const points *p) {
     for (int n = 0; n < code->length; n++) {
         const instruction *i = &code->code[n];
         const uint8_t *a = i->arguments;
-        uint8_t kind = i->kind == INSTRUCTION_INPUT  ? STEP_INPUT
-                       : i->kind == INSTRUCTION_CAST ? STEP_CAST
-                                                     : STEP_APPLY;
-        m.steps[n] = (short_step){kind, i->dtype, i->function, code->code[a[0]].dtype, {a[0], a[1], a[2]}};
-        if (kind != STEP_APPLY) continue;
+        m.steps[n] = (short_step){i->kind, i->dtype, i->function, code->code[a[0]].dtype, {a[0], a[1], a[2]}};
+        if (i->kind != INSTRUCTION_APPLY) continue;
         int dtype = 1 + (int)computing_dtype(code, i);
         if (form.interpreted && form.interpreted != dtype) return false;
         form.interpreted = dtype;

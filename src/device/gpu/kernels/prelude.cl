@@ -4,9 +4,8 @@
 //   BUFFER(x)                   a parameter; in the body DATA(type, x) points at it, and PRESENT(x) tests it
 //   GLOBAL, LOCAL               what a pointer into a buffer, or into a group's memory, is qualified with
 //   SHARED float tile[64];      a group's memory, declared in an entry point's outermost block. 32 KB in all
-//   CONSTANT int table[] = ...  a table outside any function
 //   THREAD, THREADS             this thread's number in its group, and their count, as int
-//   GROUP_X, _Y, _Z, GROUPS_X   the group's place in the grid, as int64_t
+//   GROUP_X, GROUP_Y, GROUPS_X  the group's place in the grid, as int64_t
 //   BARRIER()                   which all of a group's threads reach. It orders shared and global memory
 //   int8_t to uint64_t, INFINITY, NAN, float4 with make_float4, and C's maths by the names without an f
 //   float_of_bits, bits_of_float, double_of_bits, bits_of_double, f16_widen, f16_narrow, multiply_high
@@ -16,25 +15,7 @@
 // from void pointers written out, no pointers in structs that are parameters, and no float atomics. `half`,
 // `local`, `global`, `constant` and `kernel` are reserved. A multiply and an add are fused only by fma().
 // A line #include "FILE" takes in another file of this folder, once. CUDA is defined there and not on OpenCL.
-
-enum { GROUP_THREADS = 256 };
-
-// As td_dtype.
-enum {
-    TD_F32,
-    TD_F64,
-    TD_F16,
-    TD_BF16,
-    TD_I8,
-    TD_I16,
-    TD_I32,
-    TD_I64,
-    TD_U8,
-    TD_U16,
-    TD_U32,
-    TD_U64,
-    TD_BOOL
-};
+// The dtypes, TD_F32 and so on, and the host's constants that source.c lists come before all of this.
 
 // Shares `count` items out among the threads of the grid that gpu_items() gives.
 #define FOR_EACH(i, count) for (int64_t i = GROUP_X * THREADS + THREAD; i < (count); i += GROUPS_X * THREADS)
@@ -42,8 +23,7 @@ enum {
 // A parameter that lets a kernel report bad data with RAISE, and carry on without touching what it must not.
 // The first report stands. FAULTED says whether any kernel has made one that the host has not seen.
 #define FAULT BUFFER(fault), int32_t fault_message
-#define RAISE(first, second) RAISE_THREE(first, second, 0)
-#define RAISE_THREE(a, b, c) raise_fault(DATA(int64_t, fault), fault_message, a, b, c)
+#define RAISE(first, second) raise_fault(DATA(int64_t, fault), fault_message, first, second, 0)
 #define FAULTED (*DATA(int32_t, fault) != 0)
 
 static inline void raise_fault(GLOBAL int64_t *fault, int32_t message, int64_t first, int64_t second,

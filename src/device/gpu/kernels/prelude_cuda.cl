@@ -11,11 +11,10 @@ typedef unsigned int uint32_t;
 typedef unsigned long long uint64_t;
 
 // The bound keeps a kernel's registers few enough for the largest group.
-#define KERNEL extern "C" __global__ __launch_bounds__(256)
+#define KERNEL extern "C" __global__ __launch_bounds__(GROUP_THREADS)
 #define GLOBAL
 #define LOCAL
 #define SHARED __shared__
-#define CONSTANT __constant__ const
 
 #define BUFFER(x) char *x##_buffer
 #define DATA(type, x) ((type *)x##_buffer)
@@ -25,7 +24,6 @@ typedef unsigned long long uint64_t;
 #define THREADS ((int)blockDim.x)
 #define GROUP_X ((int64_t)blockIdx.x)
 #define GROUP_Y ((int64_t)blockIdx.y)
-#define GROUP_Z ((int64_t)blockIdx.z)
 #define GROUPS_X ((int64_t)gridDim.x)
 #define BARRIER() __syncthreads()
 

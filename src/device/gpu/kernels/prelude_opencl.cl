@@ -15,7 +15,6 @@ typedef ulong uint64_t;
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local
-#define CONSTANT __constant
 
 // An absent buffer has a negative offset.
 #define BUFFER(x) __global char *x##_buffer, long x##_offset
@@ -26,7 +25,6 @@ typedef ulong uint64_t;
 #define THREADS ((int)get_local_size(0))
 #define GROUP_X ((long)get_group_id(0))
 #define GROUP_Y ((long)get_group_id(1))
-#define GROUP_Z ((long)get_group_id(2))
 #define GROUPS_X ((long)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 

@@ -4,9 +4,6 @@
 
 #include "device/gpu/lines.h"
 
-_Static_assert((int)FOLD_PRODUCT == REDUCE_PRODUCT && (int)FOLD_ARGMIN == REDUCE_ARGMIN,
-               "the kernel's names");
-
 enum { ENOUGH_GROUPS = 1024, LEAST_EACH = 32 }; // the second is a thread's elements in a part
 
 void gpu_reduce(gpu *g, const launch *l) {
@@ -21,21 +18,21 @@ void gpu_reduce(gpu *g, const launch *l) {
                     : dtype_is_signed_integer(element)           ? TD_I64
                                                                  : TD_U64;
     int64_t results = walk_count(&kept);
-    f.crews = crews_for(results, f.elements,
-                        folded.rank > 0 && walk_interleaves(&kept, &folded.axes[folded.rank - 1]));
-    gpu_grid grid = crews_grid(f.crews);
+    f.sharing = crews_for(results, f.elements,
+                          folded.rank > 0 && walk_interleaves(&kept, &folded.axes[folded.rank - 1]));
+    gpu_grid grid = crews_grid(f.sharing);
     int64_t parts = grid.y =
-        clamped(f.elements / f.crews.size / LEAST_EACH, 1, larger(ENOUGH_GROUPS / larger(grid.x, 1), 1));
+        clamped(f.elements / f.sharing.size / LEAST_EACH, 1, larger(ENOUGH_GROUPS / larger(grid.x, 1), 1));
     f.part_length = divide_up(f.elements, parts);
 
     gpu_kernel *k = gpu_kernel_in(g, "reduce", "reduce", NULL);
     char *partials = parts > 1 ? gpu_scratch(g, 16 * parts * results) : NULL;
     GPU_LAUNCH(g, k, grid, OPERAND(&l->inputs[0]), OPERAND(&l->inputs[1]),
-               BUFFER(partials ? NULL : gpu_address(l->outputs)), BUFFER(partials), INT64(parts),
+               BUFFER(partials ? NULL : operand_data(l->outputs)), BUFFER(partials), INT64(parts),
                STRUCT(kept), STRUCT(folded), STRUCT(f));
     if (!partials) return;
-    f.crews = crews_for(results, parts, true);
+    f.sharing = crews_for(results, parts, true);
     f.elements = f.part_length = parts;
-    GPU_LAUNCH(g, k, crews_grid(f.crews), BUFFER(NULL), BUFFER(NULL), OPERAND(l->outputs), BUFFER(partials),
+    GPU_LAUNCH(g, k, crews_grid(f.sharing), BUFFER(NULL), BUFFER(NULL), OPERAND(l->outputs), BUFFER(partials),
                INT64(parts), STRUCT(kept), STRUCT(folded), STRUCT(f));
 }

@@ -13,8 +13,8 @@ typedef struct partial {
 } partial;
 
 static inline partial nothing_yet(int fold, int dtype) {
-    bool largest = fold == FOLD_MAX || fold == FOLD_ARGMAX;
-    double start = fold <= FOLD_PRODUCT ? fold == FOLD_PRODUCT : largest ? -INFINITY : INFINITY;
+    bool largest = fold == REDUCE_MAX || fold == REDUCE_ARGMAX;
+    double start = fold <= REDUCE_PRODUCT ? fold == REDUCE_PRODUCT : largest ? -INFINITY : INFINITY;
     partial p = {convert(bits_of_double(start), TD_F64, dtype), NO_POSITION};
     return p;
 }
@@ -28,31 +28,31 @@ static inline bool beats(bool largest, int dtype, word a, word b) {
 }
 
 static inline partial joined(int fold, int dtype, partial a, partial b) {
-    if (fold > FOLD_PRODUCT) {
-        bool largest = fold == FOLD_MAX || fold == FOLD_ARGMAX;
+    if (fold > REDUCE_PRODUCT) {
+        bool largest = fold == REDUCE_MAX || fold == REDUCE_ARGMAX;
         if (beats(largest, dtype, a.value, b.value)) return a;
         return beats(largest, dtype, b.value, a.value) || b.position < a.position ? b : a;
     }
     double x = double_of_bits(a.value), y = double_of_bits(b.value);
     if (dtype == TD_F64)
-        a.value = bits_of_double(fold == FOLD_PRODUCT ? x * y : x + y);
+        a.value = bits_of_double(fold == REDUCE_PRODUCT ? x * y : x + y);
     else
-        a.value = fold == FOLD_PRODUCT ? a.value * b.value : a.value + b.value;
+        a.value = fold == REDUCE_PRODUCT ? a.value * b.value : a.value + b.value;
     return a;
 }
 
 static inline word term(int fold, int dtype, word x, double centre) {
     double real = double_of_bits(x);
-    if (fold == FOLD_DEVIATIONS) return bits_of_double((real - centre) * (real - centre));
-    if (fold != FOLD_ABSOLUTE_SUM) return x;
+    if (fold == REDUCE_DEVIATIONS) return bits_of_double((real - centre) * (real - centre));
+    if (fold != REDUCE_ABSOLUTE_SUM) return x;
     return dtype == TD_F64 ? bits_of_double(fabs(real)) : dtype == TD_I64 && (int64_t)x < 0 ? 0 - x : x;
 }
 
 static inline word finished(const folding *f, partial p) {
-    if (f->fold >= FOLD_ARGMAX) return (word)p.position;
-    if (f->fold < FOLD_PRODUCT && f->value_dtype == TD_F64)
+    if (f->fold >= REDUCE_ARGMAX) return (word)p.position;
+    if (f->fold < REDUCE_PRODUCT && f->value_dtype == TD_F64)
         p.value = bits_of_double(double_of_bits(p.value) * (double)f->repeats / f->divisor);
-    else if (f->fold < FOLD_PRODUCT)
+    else if (f->fold < REDUCE_PRODUCT)
         p.value *= (word)f->repeats;
     return convert(p.value, f->value_dtype, f->y_dtype);
 }
@@ -61,15 +61,15 @@ static inline word finished(const folding *f, partial p) {
 KERNEL void reduce(BUFFER(x), BUFFER(centres), BUFFER(y), BUFFER(parts), int64_t part_count, walk kept,
                    walk folded, folding f) {
     SHARED partial room[GROUP_THREADS];
-    member m = join_crew(f.crews);
-    bool works = m.line < f.crews.lines;
+    member m = join_crew(f.sharing);
+    bool works = m.line < f.sharing.lines;
     offsets at = walk_offsets(&kept, works ? m.line : 0);
-    int64_t results = f.crews.lines, positions = part_count * results;
+    int64_t results = f.sharing.lines, positions = part_count * results;
     int64_t first = GROUP_Y * f.part_length, end = works ? smaller(first + f.part_length, f.elements) : 0;
     double centre = PRESENT(centres) ? DATA(double, centres)[at.of[2]] : 0;
 
     partial so_far = nothing_yet(f.fold, f.value_dtype), next;
-    for (int64_t i = first + m.number; i < end; i += f.crews.size) {
+    for (int64_t i = first + m.number; i < end; i += f.sharing.size) {
         if (PRESENT(x)) {
             word element = load_word(DATA(char, x), f.x_dtype, at.of[0] + walk_offsets(&folded, i).of[0]);
             if (f.element_dtype == TD_BOOL) element = convert(element, f.x_dtype, TD_BOOL);
@@ -83,7 +83,7 @@ KERNEL void reduce(BUFFER(x), BUFFER(centres), BUFFER(y), BUFFER(parts), int64_t
         so_far = joined(f.fold, f.value_dtype, so_far, next);
     }
     room[m.slot] = so_far;
-    for (int step = f.crews.size / 2; step > 0; step /= 2) {
+    for (int step = f.sharing.size / 2; step > 0; step /= 2) {
         BARRIER();
         if (m.number < step) room[m.slot] = joined(f.fold, f.value_dtype, room[m.slot], room[m.slot + step]);
     }

@@ -1,8 +1,5 @@
-// The prelude of a user's kernel, which routine.c prints.
+// The prelude of a user's kernel, which print_routine.c prints.
 #include "elements.cl"
-
-// As `border` in expr/routine.h.
-enum { BORDER_CLAMP, BORDER_ZERO, BORDER_WRAP, BORDER_MIRROR };
 
 // Where an index leads on an axis. If that is outside a field whose border is zeros, `inside` is cleared.
 static inline int64_t bordered(word index, int64_t size, int border, bool *inside) {

@@ -82,10 +82,6 @@ static inline double load_f64(GLOBAL const void *data, int dtype, int64_t i) {
     return double_of_bits(convert(load_word(data, dtype, i), dtype, TD_F64));
 }
 
-static inline int64_t load_i64(GLOBAL const void *data, int dtype, int64_t i) {
-    return (int64_t)convert(load_word(data, dtype, i), dtype, TD_I64);
-}
-
 static inline void store_f64(GLOBAL void *data, int dtype, int64_t i, double x) {
     store_word(data, dtype, i, convert(bits_of_double(x), TD_F64, dtype));
 }

@@ -3,16 +3,16 @@
 
 // As in device/walk.h.
 typedef struct walk_axis {
-    int64_t size, strides[3];
+    int64_t size, strides[WALK_OPERANDS];
 } walk_axis;
 
 typedef struct walk {
     int32_t rank;
-    walk_axis axes[8];
+    walk_axis axes[TD_MAX_RANK];
 } walk;
 
 typedef struct offsets {
-    int64_t of[3];
+    int64_t of[WALK_OPERANDS];
 } offsets;
 
 static inline offsets walk_offsets(const walk *w, int64_t position) {
@@ -20,7 +20,7 @@ static inline offsets walk_offsets(const walk *w, int64_t position) {
     for (int axis = w->rank - 1; axis >= 0; axis--) {
         int64_t index = position;
         if (axis > 0) position /= w->axes[axis].size, index -= position * w->axes[axis].size;
-        for (int i = 0; i < 3; i++)
+        for (int i = 0; i < WALK_OPERANDS; i++)
             at.of[i] += index * w->axes[axis].strides[i];
     }
     return at;

@@ -15,7 +15,7 @@ typedef struct rows {
 // The operand's rows from `first` on.
 static rows rows_from(const operand *o, int64_t first) {
     const layout *l = o->layout;
-    return (rows){gpu_address(o) + first * l->strides[0] * dtype_size(l->dtype),
+    return (rows){(char *)operand_data(o) + first * l->strides[0] * dtype_size(l->dtype),
                   {0, l->strides[0], 1, l->dtype}};
 }
 
@@ -70,11 +70,11 @@ void gpu_cross_entropy(gpu *g, const launch *l) {
         projection.shape.rows = count, projection.a = x.address, projection.shape.a = x.layout;
         gpu_multiply(g, projection);
         GPU_LAUNCH(g, gpu_kernel_in(g, "cross_entropy", "score_tokens", NULL), (gpu_grid){count},
-                   BUFFER(gpu_address(&out[LOSSES]) + first * sizeof(float)),
+                   BUFFER((float *)operand_data(&out[LOSSES]) + first),
                    BUFFER(has_gradient ? slopes.address : NULL), INT32(slopes.layout.dtype),
                    BUFFER(logits.address), INT64(stride), INT64(vocabulary),
-                   BUFFER(gpu_address(&in[TARGETS]) + first * sizeof(int32_t)),
-                   BUFFER(gpu_address(&in[TOKEN_WEIGHTS]) + first * sizeof(float)),
+                   BUFFER((int32_t *)operand_data(&in[TARGETS]) + first),
+                   BUFFER((float *)operand_data(&in[TOKEN_WEIGHTS]) + first),
                    FAULT(g, "linear_cross_entropy: target {} is outside a vocabulary of %lld",
                          (long long)vocabulary));
         if (out[DX].layout)

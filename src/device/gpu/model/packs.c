@@ -4,7 +4,7 @@
 bool has_aligned_rows(const operand *o, int count) {
     const layout *l = o->layout;
     if (!l) return true;
-    bool aligned = (uintptr_t)gpu_address(o) % (uintptr_t)(count * dtype_size(l->dtype)) == 0;
+    bool aligned = (uintptr_t)operand_data(o) % (uintptr_t)(count * dtype_size(l->dtype)) == 0;
     for (int axis = 0; axis < l->rank - 1; axis++)
         aligned &= l->sizes[axis] == 1 || l->strides[axis] % count == 0;
     return aligned && l->rank > 0 && l->sizes[l->rank - 1] % count == 0;

@@ -28,7 +28,7 @@ static bool as_batch(const layout *l, const layout *result, int64_t rows, int64_
 static char *take_factor(gpu *g, const operand *o, const layout *result, matrix_layout *m) {
     const layout *l = o->layout;
     int64_t rows = l->sizes[l->rank - 2], columns = l->sizes[l->rank - 1];
-    if (as_batch(l, result, rows, columns, m)) return gpu_address(o);
+    if (as_batch(l, result, rows, columns, m)) return operand_data(o);
     td_shape shape = layout_shape(result);
     shape.sizes[shape.rank - 2] = rows, shape.sizes[shape.rank - 1] = columns;
     layout dense = layout_dense(l->dtype, shape.rank, shape.sizes);
@@ -53,7 +53,7 @@ static bool take_addends(product *p, const launch *l, const program *e, int valu
         return false;
     const operand *addend = &l->inputs[input + 1];
     int i = p->shape.addend_count++;
-    p->addends[i] = gpu_address(addend);
+    p->addends[i] = operand_data(addend);
     return as_batch(addend->layout, l->outputs[0].layout, p->shape.rows, p->shape.columns,
                     &p->shape.addends[i]);
 }
@@ -63,14 +63,14 @@ static bool take_epilogue(product *p, const launch *l, const program *e, td_dtyp
     const instruction *last = &e->code[e->results[0]];
     const layout *result = l->outputs[0].layout;
     bool narrows = last->kind == INSTRUCTION_CAST && sums == TD_F32 && last->dtype == TD_BF16;
-    p->out = gpu_address(&l->outputs[0]);
+    p->out = operand_data(&l->outputs[0]);
     return e->output_count == 1 && take_addends(p, l, e, narrows ? last->arguments[0] : e->results[0]) &&
            as_batch(result, result, p->shape.rows, p->shape.columns, &p->shape.out);
 }
 
 void set_weights(product *p, const operand *weights) {
     const layout *l = weights->layout;
-    p->b = gpu_address(weights);
+    p->b = operand_data(weights);
     p->shape.b = (matrix_layout){0, l->strides[1], l->strides[0],
                                  weights->encoding ? encoding_dtype(weights->encoding) : l->dtype};
     p->encoding = encoding_is_quantised(weights->encoding) ? weights->encoding : ENCODING_PLAIN;

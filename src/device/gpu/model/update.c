@@ -4,7 +4,7 @@
 static int pack_for_all(const operand *operands, int count) {
     for (const operand *o = operands; o < operands + count; o++)
         if (o->layout &&
-            (layout_count(o->layout) % 4 != 0 || (uintptr_t)gpu_address(o) % (4 * sizeof(float)) != 0))
+            (layout_count(o->layout) % 4 != 0 || (uintptr_t)operand_data(o) % (4 * sizeof(float)) != 0))
             return 1;
     return 4;
 }
@@ -18,7 +18,7 @@ void gpu_squares(gpu *g, const launch *l) {
     const operand *x = &l->inputs[0], *total = &l->outputs[0];
     int64_t count = layout_count(x->layout);
     gpu_grid grid = grid_for(count);
-    char *sums = grid.x > 1 ? gpu_scratch(g, grid.x * (int64_t)sizeof(float)) : gpu_address(total);
+    char *sums = grid.x > 1 ? gpu_scratch(g, grid.x * (int64_t)sizeof(float)) : operand_data(total);
     GPU_LAUNCH(g, gpu_kernel_in(g, "update", "add_up", "PACK=%d", pack_for_all(x, 1)), grid, BUFFER(sums),
                OPERAND(x), INT64(count), INT32(true));
     if (grid.x > 1)

@@ -30,10 +30,3 @@ bool cudnn_attention(gpu *g, const launch *l);
 // Whether another way of computing attention gives what our own kernels do, for a launch like `l` on noise.
 // `*uses_other` is what makes gpu_attention and its gradient choose that way for such a launch.
 bool attention_agrees(gpu *g, const launch *l, bool *uses_other);
-
-// How many of cuDNN's plans have passed their check and how many have not, on this GPU.
-typedef struct cudnn_tally {
-    int used, refused;
-} cudnn_tally;
-
-cudnn_tally *cudnn_tally_of(gpu *g);

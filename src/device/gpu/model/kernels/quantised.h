@@ -10,7 +10,6 @@ typedef struct quantised_rows {
         group_minima_at; // bytes; the low plane is first
     int32_t bits, zero, has_minimum;
     int32_t block_slices, slice_groups; // 1 or 8, and 1 or 2
-    int32_t unused;
 } quantised_rows;
 
 // A file's block, as base/block_layout.h has it.

@@ -15,8 +15,6 @@ KERNEL void add_up(BUFFER(sums), BUFFER(x), int64_t count, int32_t squares) {
     if (THREAD == 0) DATA(float, sums)[GROUP_X] = sum;
 }
 
-enum { RATE, GRADIENT_FACTOR, STEP }; // as model_kernels.h has the scalars
-
 // `correction` undoes the root's bias toward zero.
 typedef struct factors {
     float gradient, decay, rate, gain1, gain2, correction;
@@ -25,10 +23,10 @@ typedef struct factors {
 
 static inline factors find_factors(GLOBAL const double *scalars, bool has_second, double beta1, double beta2,
                                    double weight_decay) {
-    double rate = scalars[RATE], step = scalars[STEP];
+    double rate = scalars[UPDATE_RATE], step = scalars[UPDATE_STEP];
     factors f = {
-        (float)scalars[GRADIENT_FACTOR],        (float)(1 - rate * weight_decay), (float)rate, 1, 0, 0,
-        isfinite(scalars[GRADIENT_FACTOR]) != 0};
+        (float)scalars[UPDATE_GRADIENT_FACTOR],        (float)(1 - rate * weight_decay), (float)rate, 1, 0, 0,
+        isfinite(scalars[UPDATE_GRADIENT_FACTOR]) != 0};
     if (!has_second) return f;
     f.rate = (float)(rate / (1 - pow(beta1, step)));
     f.gain1 = (float)(1 - beta1);

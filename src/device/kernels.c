@@ -1,7 +1,10 @@
-// What the devices must agree on in reading a kernel's options.
-#include "device/tensor_kernels.h"
-
+// The kernels' names, and what the devices must agree on in reading their options.
 #include <math.h>
+
+#include "device/device.h"
+
+#define KERNEL_NAME(id, name) #name,
+const char *const kernel_names[KERNEL_COUNT] = {KERNELS(KERNEL_NAME)};
 
 static bool is_whole(double x) {
     return x == floor(x) && fabs(x) < 0x1p63;
