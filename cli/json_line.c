@@ -1,4 +1,5 @@
 // JSON lines on standard output, valid whatever they are given.
+#include <errno.h>
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -64,9 +65,14 @@ static bool needs_escape(int32_t character) {
 
 char *json_line(json_object *line, size_t *line_size) {
     enum { MOST_PER_BYTE = 6 };
-    size_t size;
-    const char *raw = or_exit(
-        (void *)json_object_to_json_string_length(or_exit(line), JSON_C_TO_STRING_NOSLASHESCAPE, &size));
+    size_t size = 0;
+    const char *raw = NULL;
+    for (int tries = 0; tries < 2 && !raw; tries++) { // only errno tells that json-c has left a piece out
+        errno = 0;
+        raw = json_object_to_json_string_length(or_exit(line), JSON_C_TO_STRING_NOSLASHESCAPE, &size);
+        if (errno == ENOMEM) raw = NULL;
+    }
+    raw = or_exit((void *)raw);
     char *text = or_exit(malloc(MOST_PER_BYTE * size + 1)), *end = text;
     for (size_t at = 0, length; at < size; at += length ? length : 1) {
         int32_t character;

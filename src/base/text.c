@@ -35,6 +35,13 @@ number_text number_text_of(double value) {
     return t;
 }
 
+double number_of_text(const char *text) {
+    locale_t previous = enter_c_locale();
+    double value = strtod(text, NULL);
+    leave_c_locale(previous);
+    return value;
+}
+
 size_t utf8_valid_length(const char *text, size_t size) {
     const uint8_t *bytes = (const uint8_t *)text;
     size_t at = 0;

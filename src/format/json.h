@@ -25,7 +25,8 @@ typedef struct json {
 // 64 bits are accepted. A syntax error gives "SOURCE:LINE: cause".
 json json_parse(failure *f, const char *source, const char *text, size_t size);
 json json_parse_part(failure *f, const char *source, size_t lines_before, const char *text, size_t size);
-json json_read(failure *f, const char *path); // whose root must be an object
+json json_parse_if_valid(failure *f, const char *text, size_t size); // else absent; only memory can fail it
+json json_read(failure *f, const char *path);                        // whose root must be an object
 void json_release(json root);
 
 // A field of an object, or an item of an array. Those of an absent value are absent; a value of another type

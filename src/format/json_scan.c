@@ -75,11 +75,8 @@ bool json_scan_text(json_scan *s, json *decoded, const char **bytes, size_t *len
     *length = (size_t)(s->at - *bytes);
     if (!json_scan_mark(s, '"')) return false;
     if (!escaped) return true;
-    failure parsing = {0};
     json_release(*decoded);
-    decoded->value = json_parse(&parsing, "", *bytes - 1, *length + 2).value;
-    if (parsing.status == TD_ERROR_MEMORY)
-        fail(decoded->f, parsing.status, "out of memory: could not read JSON");
+    decoded->value = json_parse_if_valid(decoded->f, *bytes - 1, *length + 2).value;
     *bytes = json_object_get_string(decoded->value);
     *length = (size_t)json_object_get_string_len(decoded->value);
     return json_present(*decoded);

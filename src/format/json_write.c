@@ -1,4 +1,5 @@
 // Building JSON, and turning it into text.
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,12 +79,22 @@ void json_put_value(json parent, const char *key, json value) {
     attach(parent, key, json_object_get(value.value));
 }
 
+// When its buffer cannot grow, json-c leaves a piece out, and only errno tells. malloc may also set that on
+// its way to succeeding, so there is a second try, which finds the buffer grown.
+static const char *whole_text(json j, int style, size_t *size) {
+    for (int tries = 0; tries < 2; tries++) {
+        errno = 0;
+        const char *text = json_object_to_json_string_length(j.value, style, size);
+        if (errno != ENOMEM) return text;
+    }
+    return NULL;
+}
+
 // JSON_KEY_NUL goes back to its escape. Any other byte that is not UTF-8 would make a file that no one reads.
 static char *serialise(json j, int style) {
     if (failed(j.f)) return NULL;
     size_t size;
-    const char *raw =
-        json_object_to_json_string_length(j.value, style | JSON_C_TO_STRING_NOSLASHESCAPE, &size);
+    const char *raw = whole_text(j, style | JSON_C_TO_STRING_NOSLASHESCAPE, &size);
     if (!raw) {
         out_of_memory(j.f);
         return NULL;

@@ -44,6 +44,8 @@ pattern pattern_of_regex(json place, span expression) {
                            NULL);
     if (p.code) {
         pcre2_jit_compile(p.code, PCRE2_JIT_COMPLETE); // where it cannot, pcre2_match interprets
+    } else if (error == PCRE2_ERROR_HEAP_FAILED) {
+        fail(place.f, TD_ERROR_MEMORY, "out of memory: could not compile a pattern");
     } else {
         PCRE2_UCHAR cause[128];
         pcre2_get_error_message(error, cause, sizeof cause);
@@ -95,6 +97,8 @@ static bool next_regex(failure *f, const pattern *p, match_memory **memory, sear
         int result = pcre2_match(p->code, (PCRE2_SPTR)s->text.bytes, s->text.length, from, PCRE2_NO_UTF_CHECK,
                                  *memory, NULL);
         if (result == PCRE2_ERROR_NOMATCH) return false;
+        if (result == PCRE2_ERROR_NOMEMORY)
+            return fail(f, TD_ERROR_MEMORY, "out of memory: could not match a pattern");
         if (result < 0) {
             PCRE2_UCHAR cause[128];
             pcre2_get_error_message(result, cause, sizeof cause);

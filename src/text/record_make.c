@@ -34,7 +34,10 @@ static bool is_blank(json j) {
 // A number counts as the text that spells it.
 static span text_of(json j) {
     bool is_number = (json_is(j, json_type_int) || json_is(j, json_type_double)) && !is_blank(j);
-    return is_number ? span_of(json_object_get_string(j.value)) : json_span(j);
+    if (!is_number) return json_span(j);
+    const char *digits = json_object_get_string(j.value);
+    if (!digits) fail(j.f, TD_ERROR_MEMORY, "out of memory: could not read a number");
+    return span_of(digits ? digits : "");
 }
 
 // A table's empty cell may have been saved as null.
@@ -46,9 +49,8 @@ static span cell_text(json field) {
 static json list_in(making *m, record_field field) {
     json list = m->fields[field];
     if (json_is(list, json_type_string)) {
-        failure parsing = {0};
-        m->parsed[field] = json_parse(&parsing, "", json_text(list), json_span(list).length);
-        if (!failed(&parsing)) list.value = m->parsed[field].value;
+        m->parsed[field] = json_parse_if_valid(list.f, json_text(list), json_span(list).length);
+        if (json_present(m->parsed[field])) list.value = m->parsed[field].value;
     }
     json_expect(list, json_type_array);
     return list;

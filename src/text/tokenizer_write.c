@@ -77,7 +77,8 @@ static bool holds_a_tokenizer(failure *f, const char *path) {
     failure reading = {0};
     json root = path_kind_of(path) == PATH_FILE ? json_read(&reading, path) : (json){&reading};
     bool holds = json_present(json_field(json_field(root, "model"), "vocab"));
-    if (reading.status == TD_ERROR_MEMORY) fail(f, reading.status, "%s", reading.message);
+    if (reading.status == TD_ERROR_MEMORY || reading.status == TD_ERROR_FILE)
+        fail(f, reading.status, "%s", reading.message);
     json_release(root);
     return holds;
 }

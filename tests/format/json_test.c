@@ -45,6 +45,14 @@ static void keys_keep_their_zero_characters(void **state) {
     assert_formats_as(root, text);
 }
 
+static void what_people_leave_in_edited_files_is_read(void **state) {
+    assert_formats_as(
+        parse(*state, "// top\n{'a': [True, NULL, 1E+2,], /* b */ \"c\": 'it\\'s \"x\"',} // end"),
+        "{\"a\":[true,null,1E+2],\"c\":\"it's \\\"x\\\"\"}");
+    assert_formats_as(parse(*state, "[\"\\ud83dx\\ude00\\ud83d\\u00E9\", 18446744073709551615, -0, {}, []]"),
+                      "[\"\xEF\xBF\xBDx\xEF\xBF\xBD\xEF\xBF\xBD\xC3\xA9\",18446744073709551615,0,{},[]]");
+}
+
 static void syntax_errors_give_the_line_and_the_cause(void **state) {
     td_context *c = *state;
     static const char *const cases[][2] = {
@@ -52,6 +60,10 @@ static void syntax_errors_give_the_line_and_the_cause(void **state) {
         {"{\"a\": [1,\n", "config.json:2: not valid JSON: it is cut short"},
         {"{\"a\\u0000", "cut short"},
         {"{}\n{}", "config.json:2: not valid JSON: more follows"},
+        {"[1,,2]", "a value was expected"},
+        {"[1e]", "no digits"},
+        {"{\"a\" 1}", "a colon"},
+        {"\"\\u12x4\"", "wrong escape"},
         {" \n", "empty"},
         {"\xFF\xFE{", "UTF-16"},
         {"{\n\"a\": \"caf\xE9\"}", "config.json:2: byte 0xE9 is not UTF-8"},
@@ -151,6 +163,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         DISK_TEST(what_python_writes_is_read),
         DISK_TEST(keys_keep_their_zero_characters),
+        DISK_TEST(what_people_leave_in_edited_files_is_read),
         DISK_TEST(syntax_errors_give_the_line_and_the_cause),
         DISK_TEST(field_errors_name_the_file_and_the_field),
         DISK_TEST(values_are_written_as_python_writes_them),

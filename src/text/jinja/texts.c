@@ -16,8 +16,7 @@ value number_from_text(machine *m, span text) {
     enum { LONGEST = 64, STEPS = 50 };
     text = stripped(m, text, NONE, BOTH_ENDS);
     if (text.length > LONGEST || !jinja_spend(m, STEPS)) return UNDEFINED;
-    failure parsing = {0};
-    json root = json_parse(&parsing, "", text.bytes, text.length);
+    json root = json_parse_if_valid(m->f, text.bytes, text.length);
     value number = json_is(root, json_type_int) || json_is(root, json_type_double)
                        ? value_from_json(m, root.value)
                        : UNDEFINED;
