@@ -19,7 +19,7 @@ static struct {
     bool given[MAX_OPTIONS];
     text_list repeated[MAX_OPTIONS];
     int count;
-    text_list values;
+    text_list values, operands;
 } line;
 
 static struct {
@@ -212,14 +212,15 @@ static void start_popt(int argc, const char **argv) {
     // Under either, popt would take no option after an operand.
     unsetenv("POSIXLY_CORRECT");
     unsetenv("POSIX_ME_HARDER");
-    line.context = or_exit(poptGetContext("treadle", argc, argv, line.table, POPT_CONTEXT_NO_EXEC));
+    // Operands come back one at a time, since popt silently drops them if it has no memory for its own list.
+    line.context = or_exit(
+        poptGetContext("treadle", argc, argv, line.table, POPT_CONTEXT_NO_EXEC | POPT_CONTEXT_ARG_OPTS));
 }
 
 // Each word of `names` needs one operand. One in brackets may be left out, and dots allow any more.
 static text_list take_operands(const char *names) {
-    text_list operands = {.items = poptGetArgs(line.context)};
-    while (operands.items && operands.items[operands.count])
-        operands.count++;
+    append(&line.operands, NULL);
+    text_list operands = {line.operands.items, line.operands.count - 1};
     size_t count = 0;
     for (const char *name = names; *name; count++) {
         size_t length = strcspn(name, " .");
@@ -243,6 +244,10 @@ arguments parse_arguments(const usage *u, int argc, const char **argv) {
 
     for (int found; (found = poptGetNextOpt(line.context)) != -1;) {
         if (found < 0) refuse_option(found);
+        if (found == 0) {
+            append(&line.operands, or_exit(poptGetOptArg(line.context)));
+            continue;
+        }
         const option *o = &line.options[found - 1];
         line.given[found - 1] = true;
         if (o->given) *o->given = true;

@@ -33,9 +33,8 @@ bool character_acts(int32_t character) {
 }
 
 // The controls in `spared` stay as they are.
-static char *escape(const char *text, size_t size, const char *spared) {
-    enum { MOST_PER_BYTE = 4 };
-    char *escaped = or_exit(malloc(MOST_PER_BYTE * size + 1)), *end = escaped;
+static char *escape_into(char *escaped, const char *text, size_t size, const char *spared) {
+    char *end = escaped;
     for (size_t at = 0, length; at < size; at += length ? length : 1) {
         int32_t character;
         length = next_character(text + at, size - at, &character);
@@ -50,6 +49,14 @@ static char *escape(const char *text, size_t size, const char *spared) {
     }
     *end = '\0';
     return escaped;
+}
+
+static char *escape(const char *text, size_t size, const char *spared) {
+    return escape_into(or_exit(malloc(PRINTABLE_GROWTH * size + 1)), text, size, spared);
+}
+
+char *printable_into(char *room, const char *text) {
+    return escape_into(room, text, strlen(text), "");
 }
 
 char *printable(const char *text) {

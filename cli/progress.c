@@ -33,12 +33,6 @@ static int usable_columns(void) {
     return (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80) - 1;
 }
 
-static char *format_line(const char *format, va_list list) {
-    char *text = format_text(format, list), *line = printable(text);
-    free(text);
-    return line;
-}
-
 // The words matter more than the bar, which takes the room that they leave.
 static void draw_bar(double fraction, const char *words) {
     int columns = usable_columns(), room = columns - PERCENT_COLUMNS - text_width(words) - (int)strlen("[] ");
@@ -67,15 +61,17 @@ void progress_show(double fraction, const char *format, ...) {
     progress.next_seconds = now + (live ? SECONDS_BETWEEN_BARS : SECONDS_BETWEEN_LINES);
     progress.complete = fraction == 1;
 
+    // Not on the heap: running out of memory here would end the process in the middle of its work.
+    char text[512], words[PRINTABLE_GROWTH * sizeof text];
     va_list list;
     va_start(list, format);
-    char *words = format_line(format, list);
+    vsnprintf(text, sizeof text, format, list);
     va_end(list);
+    printable_into(words, text);
     if (live)
         draw_bar(fraction, words);
     else
         fprintf(stderr, "%3d%%  %s\n", (int)(fraction * 100), words);
-    free(words);
 }
 
 void progress_of_reading(int64_t bytes, double started) {
@@ -98,9 +94,10 @@ void progress_end(void) {
 void note(const char *format, ...) {
     va_list list;
     va_start(list, format);
-    char *line = format_line(format, list);
+    char *text = format_text(format, list), *line = printable(text);
     va_end(list);
     progress_hide();
     fprintf(stderr, "%s\n", line);
     free(line);
+    free(text);
 }

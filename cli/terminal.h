@@ -38,3 +38,7 @@ void progress_hide(void);
 // main() calls one first, and returns through the other, which accounts for standard output.
 void prepare_process(void);
 int exit_status(int status);
+
+// printable, into room for PRINTABLE_GROWTH times the size of `text`.
+enum { PRINTABLE_GROWTH = 4 };
+char *printable_into(char *room, const char *text);
