@@ -28,7 +28,7 @@ static void share_cores(const mpi_job *job, td_context_options *options) {
 
 // Unless one is named, the processes of a machine take its GPUs of that kind in turn. OpenCL also lists CPUs
 // and built-in graphics, so there they keep to the first device's model.
-static void share_gpus(const mpi_job *job, td_context_options *options) {
+static void share_gpus(mpi_job *job, td_context_options *options) {
     enum { MOST_DEVICES = 64 };
     static td_device_info found[MOST_DEVICES];
     const char *kind = options->device;
@@ -40,7 +40,10 @@ static void share_gpus(const mpi_job *job, td_context_options *options) {
         if (count == 0 || strcmp(kind, "cuda") == 0 || strcmp(d->description, usable[0]->description) == 0)
             usable[count++] = d;
     }
-    if (count > 0) options->device = usable[(size_t)job->local_rank % count]->name;
+    if (count == 0) return;
+    size_t own = (size_t)job->local_rank % count;
+    options->device = usable[own]->name;
+    job->group.sharers = (int)(((size_t)job->local_count - own + count - 1) / count);
 }
 
 mpi_job job_begin(td_context_options *options) {
@@ -62,6 +65,7 @@ mpi_job job_begin(td_context_options *options) {
         exit(EXIT_FAILED);
     }
     if (!options->threads) share_cores(&job, options);
+    job.group.sharers = job.local_count;
     share_gpus(&job, options);
     return job;
 }

@@ -20,6 +20,8 @@ typedef struct td_group {
     // each. It cannot fail: if a process is lost, it must end this one.
     void (*sum)(void *values, size_t count, td_dtype dtype, void *user);
     void *user;
+    int sharers; // those on this one's machine or GPU, itself included: each may use an equal part of its
+                 // memory
 } td_group;
 
 typedef struct td_trainer_options {

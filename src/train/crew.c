@@ -1,6 +1,7 @@
 // Meetings of a group's processes.
 #include "train/crew.h"
 
+#include "base/numbers.h"
 #include "tensor/context.h"
 
 enum { SHARED_MESSAGE_BYTES = 400 };
@@ -9,11 +10,17 @@ crew crew_of(td_context *c, const char *name, td_group group) {
     if (group.count == 0 && group.rank == 0) group.count = 1;
     if (group.rank < 0 || group.rank >= group.count)
         refuse(c, "%s: the group's rank is %d and its count %d", name, group.rank, group.count);
+    else if (group.sharers < 0 || group.sharers > group.count)
+        refuse(c, "%s: the group's sharers are %d and its count %d", name, group.sharers, group.count);
     else if (group.count > 1 && !group.sum)
         refuse(c, "%s: the group's sum is NULL", name);
     else
         return (crew){group};
     return (crew){{.count = 1}};
+}
+
+int64_t crew_memory_share(td_context *c, const crew *w) {
+    return larger(1, c->device->available_bytes(c->device) / larger(1, w->group.sharers));
 }
 
 // Gives the failure of the first process that has one to those that have none.

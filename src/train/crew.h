@@ -34,3 +34,6 @@ double crew_follow(td_context *c, crew *w, double value);
 
 // Two meetings, which fail unless each process has the same hash. The message says that `what` differs.
 void crew_check_same(td_context *c, crew *w, uint64_t hash, const char *what);
+
+// This process's part of the bytes that its device has available.
+int64_t crew_memory_share(td_context *c, const crew *w);

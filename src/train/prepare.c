@@ -159,6 +159,9 @@ td_run *td_run_prepare(td_context *c, td_run_options options) {
     }
     run->crew = processes;
     run->options = options;
+    // Settled once, before the others have taken any of theirs.
+    if (processes.group.sharers > 1 && !options.memory_limit)
+        run->options.memory_limit = crew_memory_share(c, &processes);
     run->started = started;
     run->checkpoint_path = path_join(&c->failure, options.out, CHECKPOINT_NAME);
     run->metrics_path = path_join(&c->failure, options.out, METRICS_NAME);

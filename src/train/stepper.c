@@ -178,7 +178,7 @@ void stepper_open(td_context *c, stepper *s, const char *name, step_recipe recip
                name);
     if (!check_options(c, name, options)) return;
     share_batch(s);
-    int64_t room = options.memory_limit ? options.memory_limit : c->device->available_bytes(c->device);
+    int64_t room = options.memory_limit ? options.memory_limit : crew_memory_share(c, &s->crew);
     int64_t values = trained_values(recipe.parameters);
     if (values == 0) refuse(c, "%s: no parameter is tracked, so there is nothing to train", name);
     if (!check_memory(c, least_training_bytes((double)values, options.optimizer.kind), (double)room)) return;

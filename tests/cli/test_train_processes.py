@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from training import SMALL, chat, contents, metrics, write_prose, write_records
+from training import SMALL, chat, contents, metrics, own_mounts, write_prose, write_records
 
 RUN = [*SMALL, "--steps", 40, "--precision", "f32", "--log-every", 1, "--eval-every", 10, "--save-every", 7]
 
@@ -164,3 +164,11 @@ def test_an_adapter_on_records_agrees_with_one_process(treadle, text, tmp_path):
     for one, two in zip(metrics(tmp_path / "one"), metrics(tmp_path / "two"), strict=True):
         assert two == pytest.approx(one, rel=1e-4)
     assert "val_loss" in two
+
+
+def test_the_processes_of_a_machine_share_its_memory(treadle, text, out):
+    limited = own_mounts("""mount -t tmpfs none /sys/fs/cgroup; echo 120000000 >/sys/fs/cgroup/memory.max
+        exec "$0" "$@" """)
+    run = ["train", text, "--out", out, *SMALL, "--dim", 512, "--ffn", 1536, "--steps", 1, "--dry-run"]
+    treadle(*run, under=limited)
+    assert "than the 60 MB available" in treadle(*run, under=[*limited, *launcher(2)], status=1).stderr

@@ -1,11 +1,10 @@
 """Bad input to `treadle train` gets one line before any work, and nothing is lost."""
 
 import resource
-import subprocess
 
 import pytest
 
-from training import SMALL, contents, write_prose
+from training import SMALL, contents, own_mounts, write_prose
 
 RUN = [*SMALL, "--steps", 2]
 
@@ -68,11 +67,7 @@ def test_a_run_too_large_for_memory(treadle, folder, options):
 
 
 def refusal_with_own_mounts(treadle, setup, *arguments):
-    """The refusal of a command that runs after a shell script, whose mounts no other process sees."""
-    shell = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
-    if subprocess.run([*shell, "mount -t tmpfs none ."], capture_output=True).returncode != 0:
-        pytest.skip("this system allows no private mounts")
-    return treadle.error(*arguments, under=[*shell, f'{setup}; exec "$0" "$@"'])
+    return treadle.error(*arguments, under=own_mounts(f'{setup}; exec "$0" "$@"'))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,9 @@
 
 import json
 import random
+import subprocess
+
+import pytest
 
 # A model and batch so small that a step takes well under a millisecond.
 SMALL = ["--layers", 1, "--dim", 16, "--heads", 2, "--context", 16, "--batch", 4]
@@ -23,6 +26,14 @@ def write_prose(path, size=8000, seed=0):
 def contents(folder):
     """The bytes of every file in it, hidden ones too."""
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def own_mounts(script):
+    """Starts a command, as "$0" "$@", from a shell script whose mounts no other process sees."""
+    shell = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    if subprocess.run([*shell, "mount -t tmpfs none ."], capture_output=True).returncode != 0:
+        pytest.skip("this system allows no private mounts")
+    return [*shell, script]
 
 
 def metrics(folder):
