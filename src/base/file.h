@@ -15,6 +15,9 @@ typedef enum path_kind { PATH_MISSING, PATH_FILE, PATH_FOLDER, PATH_STREAM } pat
 
 path_kind path_kind_of(const char *path);
 
+// Fails if `path` is a link to something that is missing, as on a disk that is not mounted.
+bool check_not_dangling(failure *f, const char *path);
+
 char *path_join(failure *f, const char *folder, const char *name);
 char *path_parent(failure *f, const char *path);           // "." for a bare name
 char *path_nearest_existing(failure *f, const char *path); // itself, or the first above it that exists

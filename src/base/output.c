@@ -30,6 +30,8 @@ struct output {
     char *path, *folder;
     char *temporary; // NULL for a log or a scratch file, and once renamed
     bool scratch;
+    bool alone;  // it gives way to another writer of the same target
+    bool synced; // since the last write
     int64_t size;
     size_t buffered;
     char buffer[BUFFER_BYTES];
@@ -61,18 +63,21 @@ static bool lock_temporary(int descriptor, int folder, const char *path) {
            opened.st_ino == named.st_ino;
 }
 
-static void remove_if_abandoned(int folder, const char *path) {
+// Returns whether a writer has it.
+static bool remove_unless_in_use(int folder, const char *path) {
     int descriptor = openat(folder, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (descriptor < 0) return;
-    if (lock_temporary(descriptor, folder, path)) unlinkat(folder, path, 0);
+    if (descriptor < 0) return false;
+    bool abandoned = lock_temporary(descriptor, folder, path);
+    if (abandoned) unlinkat(folder, path, 0);
     close(descriptor);
+    return !abandoned;
 }
 
 void folder_remove_temporaries(const char *folder) {
     DIR *stream = opendir(folder);
     if (!stream) return;
     for (const struct dirent *entry; (entry = readdir(stream));)
-        if (name_is_temporary(entry->d_name)) remove_if_abandoned(dirfd(stream), entry->d_name);
+        if (name_is_temporary(entry->d_name)) remove_unless_in_use(dirfd(stream), entry->d_name);
     closedir(stream);
 }
 
@@ -110,7 +115,7 @@ static void create_temporary(failure *f, output *out, const char *folder, const 
     for (int number = 0; number < MAX_TEMPORARIES; number++) {
         char *path = allocate_text(f, "%s/.%.*s.%d" TEMPORARY_ENDING, folder, (int)kept, name, number);
         if (!path) return;
-        remove_if_abandoned(AT_FDCWD, path);
+        remove_unless_in_use(AT_FDCWD, path);
         int descriptor = allowed() ? open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode) : -1;
         if (descriptor >= 0 && lock_temporary(descriptor, AT_FDCWD, path)) {
             out->descriptor = descriptor;
@@ -121,12 +126,15 @@ static void create_temporary(failure *f, output *out, const char *folder, const 
             close(descriptor);
         else if (errno != EEXIST)
             fail_on_file(f, out->path, "write", errno);
+        if (out->alone && (descriptor >= 0 || remove_unless_in_use(AT_FDCWD, path)))
+            fail(f, TD_ERROR_FILE, "%s: in use by another run; wait for it to end, or choose another name",
+                 out->path);
         td_free(path);
     }
     fail_on_file(f, out->path, "make a temporary file", EEXIST);
 }
 
-output *output_begin(failure *f, const char *path) {
+static output *begin_replacement(failure *f, const char *path, bool alone) {
     if (failed(f)) return NULL;
     struct stat old;
     bool exists = stat(path, &old) == 0;
@@ -136,9 +144,18 @@ output *output_begin(failure *f, const char *path) {
         fail(f, TD_ERROR_FILE, "%s: cannot write: it is a pipe or a device; name an ordinary file", path);
 
     output *out = output_new(f, path);
+    if (out) out->alone = alone;
     if (out && !failed(f)) create_temporary(f, out, out->folder, path_name(path), exists ? 0600 : 0666);
     if (out && !failed(f) && exists) fchmod(out->descriptor, old.st_mode & 0777); // some disks have no modes
     return unless_failed(f, out);
+}
+
+output *output_begin(failure *f, const char *path) {
+    return begin_replacement(f, path, false);
+}
+
+output *output_begin_alone(failure *f, const char *path) {
+    return begin_replacement(f, path, true);
 }
 
 output *output_begin_scratch(failure *f, const char *folder) {
@@ -186,6 +203,7 @@ bool output_flush(failure *f, output *out) {
 bool output_write(failure *f, output *out, const void *bytes, size_t count) {
     if (failed(f) || (count > BUFFER_BYTES - out->buffered && !output_flush(f, out))) return false;
     out->size += (int64_t)count;
+    out->synced = false;
     if (count > BUFFER_BYTES) return write_through(f, out, bytes, count);
     if (count) memcpy(out->buffer + out->buffered, bytes, count);
     out->buffered += count;
@@ -215,7 +233,8 @@ static bool sync_descriptor(failure *f, int descriptor, const char *path) {
 }
 
 bool output_sync(failure *f, output *out) {
-    return output_flush(f, out) && sync_descriptor(f, out->descriptor, out->path);
+    return output_flush(f, out) &&
+           (out->synced || (out->synced = sync_descriptor(f, out->descriptor, out->path)));
 }
 
 // A folder that may be written but not read cannot be synced, and is still a fine place for a file.
@@ -233,6 +252,22 @@ int64_t output_size(const output *out) {
 
 const char *output_path(const output *out) {
     return out ? out->path : "";
+}
+
+bool output_changes_nothing(failure *f, output *out) {
+    enum { HALF = BUFFER_BYTES / 2 };
+    struct stat old;
+    if (!output_flush(f, out) || stat(out->path, &old) != 0 || old.st_size != out->size) return false;
+    int descriptor = open(out->path, O_RDONLY | O_CLOEXEC);
+    bool same = descriptor >= 0;
+    for (int64_t at = 0; same && at < out->size; at += HALF) {
+        ssize_t size = smaller(HALF, out->size - at);
+        same = pread(descriptor, out->buffer, HALF, at) == size &&
+               pread(out->descriptor, out->buffer + HALF, HALF, at) == size &&
+               memcmp(out->buffer, out->buffer + HALF, (size_t)size) == 0;
+    }
+    if (descriptor >= 0) close(descriptor);
+    return same;
 }
 
 static bool put_in_place(failure *f, output *out) {
@@ -284,6 +319,7 @@ bool folder_make(failure *f, const char *folder) {
     if (failed(f)) return false;
     path_kind kind = path_kind_of(folder);
     if (kind == PATH_FOLDER) return true;
+    check_not_dangling(f, folder);
     char *parent = path_parent(f, folder);
     if (parent && kind == PATH_MISSING && path_kind_of(parent) == PATH_MISSING && strcmp(parent, folder) != 0)
         folder_make(f, parent);

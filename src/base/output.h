@@ -14,6 +14,9 @@ typedef struct output output;
 // Begins a file that will replace `path`, and will keep its permissions. A link is replaced, not followed.
 output *output_begin(failure *f, const char *path);
 
+// The same, but an error while another output to `path` is under way, in any process.
+output *output_begin_alone(failure *f, const char *path);
+
 // Begins a file in `folder` that has no name, so that it vanishes with its last reader, or the process.
 output *output_begin_scratch(failure *f, const char *folder);
 
@@ -28,6 +31,9 @@ bool output_sync(failure *f, output *out); // flushes, and waits until the disk 
 
 int64_t output_size(const output *out);
 const char *output_path(const output *out);
+
+// Whether the file that it will replace is known to hold the same bytes as have been written.
+bool output_changes_nothing(failure *f, output *out);
 
 // Puts the file in place, or discards it if `f` has failed. Either way it releases `out`, which may be NULL.
 bool output_end(failure *f, output *out);

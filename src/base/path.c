@@ -18,6 +18,18 @@ path_kind path_kind_of(const char *path) {
     return S_ISREG(status.st_mode) ? PATH_FILE : S_ISDIR(status.st_mode) ? PATH_FOLDER : PATH_STREAM;
 }
 
+bool check_not_dangling(failure *f, const char *path) {
+    char link[PATH_MAX] = "", target[PATH_MAX] = "";
+    strncat(link, path, sizeof link - 1);
+    for (size_t length = strlen(link); length > 1 && link[length - 1] == '/';)
+        link[--length] = '\0';
+    if (path_kind_of(link) != PATH_MISSING || readlink(link, target, sizeof target - 1) < 0)
+        return !failed(f);
+    return fail(f, TD_ERROR_FILE,
+                "%s: it is a link to %s, which does not exist; make that folder, or choose another", link,
+                target);
+}
+
 char *path_join(failure *f, const char *folder, const char *name) {
     if (failed(f)) return NULL;
     return allocate_text(f, "%s%s%s", folder, !*folder || path_ends_with(folder, "/") ? "" : "/", name);
@@ -44,6 +56,7 @@ char *path_parent(failure *f, const char *path) {
 char *path_nearest_existing(failure *f, const char *path) {
     char *nearest = allocate_text(f, "%s", path);
     while (nearest && path_kind_of(nearest) == PATH_MISSING && strcmp(nearest, ".") != 0) {
+        check_not_dangling(f, nearest);
         char *parent = path_parent(f, nearest);
         td_free(nearest);
         nearest = parent;

@@ -100,14 +100,28 @@ static void save_as_folder(td_context *c, const td_model *model, const char *fol
     model_save_as(c, model, folder, options);
 }
 
+// `beside` is the Modelfile's path, or NULL.
+static void check_gguf_replaceable(failure *f, const char *path, const char *beside, bool overwrite) {
+    check_file_replaceable(f, path, "GGUF file", GGUF_MAGIC, overwrite);
+    if (beside) check_file_replaceable(f, beside, MODELFILE_NAME, MODELFILE_START, overwrite);
+}
+
 static void save_as_gguf(td_context *c, const td_model *model, const char *path, td_convert_options options) {
-    char *folder = path_parent(&c->failure, path);
-    char *beside = options.modelfile ? path_join(&c->failure, folder, MODELFILE_NAME) : NULL;
-    if (beside)
-        check_file_replaceable(&c->failure, beside, MODELFILE_NAME, MODELFILE_START, options.overwrite);
+    failure *f = &c->failure;
+    char *folder = path_parent(f, path);
+    char *beside = options.modelfile ? path_join(f, folder, MODELFILE_NAME) : NULL;
+    check_gguf_replaceable(f, path, beside, options.overwrite);
+    if (failed(&model->no_generation))
+        fail(f, TD_ERROR_UNSUPPORTED, "%s: a GGUF file would lose a setting: %s", path,
+             model->no_generation.message);
     char *text = beside ? modelfile_text(c, model, path_name(path)) : NULL;
-    if (folder && folder_make(&c->failure, folder)) gguf_save(c, model, path, options);
-    if (text) file_write(&c->failure, beside, text, strlen(text));
+    folder_make(f, folder);
+    output *weights = output_begin_alone(f, path), *modelfile = text ? output_begin_alone(f, beside) : NULL;
+    check_gguf_replaceable(f, path, beside, options.overwrite); // another run may have ended in between
+    if (modelfile && output_write(f, modelfile, text, strlen(text))) output_sync(f, modelfile);
+    if (context_ok(c)) gguf_save(c, model, weights, options);
+    output_end(f, weights);
+    output_end(f, modelfile);
     td_free(text);
     td_free(beside);
     td_free(folder);
@@ -130,7 +144,6 @@ td_conversion td_convert(td_context *c, const char *from, const char *to, td_con
     for (size_t i = 0; i < model->source->inputs.count; i++)
         refuse_if_holding(c, to, model->source->inputs.items[i]->path);
     refuse_if_holding(c, to, model->path);
-    if (to_gguf) check_file_replaceable(&c->failure, to, "GGUF file", GGUF_MAGIC, options.overwrite);
     if (!options.type) options.type = default_type(model, to_gguf);
     if (context_ok(c)) (to_gguf ? save_as_gguf : save_as_folder)(c, model, to, options);
     td_model_destroy(c, model);

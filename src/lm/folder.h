@@ -24,6 +24,9 @@ bool companion_set(failure *f, td_model *model, const char *name, char *bytes, s
 // The model's copy of that file, or NULL.
 const companion *companion_named(const td_model *model, const char *name);
 
+// td_model_save with `overwrite`, for a caller that holds the folder's lock (save.c).
+void model_save_under_lock(td_context *c, const td_model *model, const char *folder);
+
 // Reads a folder into a model that has just been begun (load.c).
 void folder_load(td_context *c, td_model *model, const char *folder, weights_use use);
 

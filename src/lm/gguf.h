@@ -58,4 +58,4 @@ void gguf_load(td_context *c, td_model *model, const char *path, weights_use use
 td_tensor *gguf_read_parameter(td_context *c, const td_model *model, const char *name, td_shape shape);
 
 // The type is TD_WEIGHTS_SOURCE only for a model whose weights are still in a GGUF file.
-void gguf_save(td_context *c, const td_model *model, const char *path, td_convert_options options);
+void gguf_save(td_context *c, const td_model *model, output *out, td_convert_options options);

@@ -181,9 +181,9 @@ static void write_tensor(writer *w, const gguf_tensor *t, origin_of_values from)
     td_scope_end(c, scope);
 }
 
-void gguf_save(td_context *c, const td_model *model, const char *path, td_convert_options options) {
+void gguf_save(td_context *c, const td_model *model, output *out, td_convert_options options) {
     failure *f = &c->failure;
-    writer w = {c, model, options, .metadata.source = model->source->path};
+    writer w = {c, model, options, .metadata.source = model->source->path, .out = out};
     if (tensor_file_is_gguf(model->source) && !model->adapter)
         plan_copy(&w, model->source);
     else
@@ -193,11 +193,9 @@ void gguf_save(td_context *c, const td_model *model, const char *path, td_conver
         gguf_put_integer(f, &w.metadata, "general.quantization_version", GGUF_U32, 2);
     }
     w.threads = pool_create(f, c->device->threads);
-    w.out = output_begin(f, path);
     gguf_write_header(f, w.out, &w.metadata, w.tensors.items, w.tensors.count);
     for (size_t i = 0; i < w.tensors.count && context_ok(c); i++)
         write_tensor(&w, &w.tensors.items[i], w.origins.items[i]);
-    output_end(f, w.out);
     pool_destroy(w.threads);
     td_free(w.origins.items);
     td_free(w.tensors.items);

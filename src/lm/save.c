@@ -13,7 +13,8 @@ typedef struct saving {
     const td_model *model;
     td_convert_options options;
     td_dtype dtype;
-    staging files;
+    staging files; // the weights last
+    output *mark;  // the config, without which the folder is no model
 } saving;
 
 static output *begin_file(saving *s, const char *name) {
@@ -21,6 +22,14 @@ static output *begin_file(saving *s, const char *name) {
     output *out = path ? staging_add(s->f, &s->files, path) : NULL;
     td_free(path);
     return out;
+}
+
+static void write_mark(saving *s, const char *name, json root) {
+    char *path = path_join(s->f, s->folder, name);
+    s->mark = output_begin(s->f, path);
+    if (s->mark) json_write(root, s->mark);
+    json_release(root);
+    td_free(path);
 }
 
 static void add_document(saving *s, const char *name, json root) {
@@ -94,7 +103,7 @@ static void add_config(saving *s) {
     json root = settings_to_json(s->f, s->model);
     json_put_text(root, "dtype", dtype_names[s->dtype]);
     json_put_text(root, "torch_dtype", dtype_names[s->dtype]);
-    add_document(s, CONFIG_FILE, root);
+    write_mark(s, CONFIG_FILE, root);
 }
 
 static bool folder_holds(saving *s, const char *name) {
@@ -104,10 +113,11 @@ static bool folder_holds(saving *s, const char *name) {
     return present;
 }
 
-static void refuse_if_present(saving *s, const char *name) {
-    if (folder_holds(s, name))
-        fail(s->f, TD_ERROR_FILE, "%s: %s exists already; choose another folder, or ask to overwrite",
-             s->folder, name);
+static void list_if_present(saving *s, names *list, const char *name) {
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(name, list->items[i]) == 0) return;
+    char *copy = folder_holds(s, name) ? allocate_text(s->f, "%s", name) : NULL;
+    if (copy && !LIST_PUSH(s->f, *list, copy)) td_free(copy);
 }
 
 static void remove_if_present(saving *s, const char *name) {
@@ -117,43 +127,75 @@ static void remove_if_present(saving *s, const char *name) {
 }
 
 // The weight files that the folder's index lists. An index that cannot be understood lists none.
-static names earlier_shards(saving *s) {
-    names shards = {0};
+static void list_shards(saving *s, names *list) {
     failure reading = {0};
     char *path = folder_holds(s, INDEX_FILE) ? path_join(s->f, s->folder, INDEX_FILE) : NULL;
-    if (!path) return shards;
+    if (!path) return;
     json index = json_read(&reading, path), weight_map = json_field(index, "weight_map");
     JSON_EACH_KEY(weight_map, tensor) {
         const char *shard = json_text(json_field(weight_map, tensor));
-        bool skipped =
-            strchr(shard, '/') || !path_ends_with(shard, ".safetensors") || !strcmp(shard, WEIGHTS_FILE);
-        for (size_t i = 0; i < shards.count; i++)
-            skipped |= strcmp(shard, shards.items[i]) == 0;
-        char *name = skipped ? NULL : allocate_text(s->f, "%s", shard);
-        if (name && !LIST_PUSH(s->f, shards, name)) td_free(name);
+        if (!strchr(shard, '/') && path_ends_with(shard, ".safetensors") && strcmp(shard, WEIGHTS_FILE) != 0)
+            list_if_present(s, list, shard);
     }
-    if (reading.status == TD_ERROR_MEMORY) fail(s->f, reading.status, "%s", reading.message);
+    if (reading.status == TD_ERROR_MEMORY || reading.status == TD_ERROR_FILE)
+        fail(s->f, reading.status, "%s", reading.message);
     json_release(index);
     td_free(path);
-    return shards;
 }
 
-// What makes a folder a model's, and an adapter's. Each ends in NULL.
-static const char *const model_files[] = {CONFIG_FILE, WEIGHTS_FILE, INDEX_FILE, NULL};
-static const char *const adapter_files[] = {ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, NULL};
+// What makes a folder a model's or an adapter's. NULL ends the list.
+static const char *const model_files[] = {CONFIG_FILE,         WEIGHTS_FILE,         INDEX_FILE,
+                                          ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, NULL};
 
-static void for_each(saving *s, const char *const *files, void (*act)(saving *s, const char *name)) {
+static void refuse_each_present(saving *s, const char *const *files) {
     for (; *files; files++)
-        act(s, *files);
+        if (folder_holds(s, *files))
+            fail(s->f, TD_ERROR_FILE, "%s: %s exists already; choose another folder, or ask to overwrite",
+                 s->folder, *files);
 }
 
-// The config comes last, since it is what marks the folder as whole.
+// What would be left of an earlier model, and be read as part of this one. An index follows its shards.
+static names list_leftovers(saving *s, bool adapter_only) {
+    names list = {0};
+    bool held_a_model = false;
+    for (const char *const *name = model_files; *name; name++)
+        held_a_model |= folder_holds(s, *name);
+    for (const char *const *name = companion_names; held_a_model && *name; name++)
+        if (!companion_named(s->model, *name) && !is_made_anew(s->model, *name))
+            list_if_present(s, &list, *name);
+    list_shards(s, &list);
+    list_if_present(s, &list, INDEX_FILE);
+    list_if_present(s, &list, adapter_only ? CONFIG_FILE : ADAPTER_CONFIG_FILE);
+    list_if_present(s, &list, adapter_only ? WEIGHTS_FILE : ADAPTER_WEIGHTS_FILE);
+    return list;
+}
+
+// Nothing earlier is touched until all that is new is on the disk. New weights alone then arrive in one
+// rename. If more changes, the folder has no config meanwhile, so that a kill cannot leave two models that
+// load as one.
+static void replace_files(saving *s, const names *leftovers) {
+    bool only_weights = leftovers->count == 0 && output_changes_nothing(s->f, s->mark);
+    for (size_t i = 0; i < s->files.count; i++) {
+        if (only_weights && i + 1 < s->files.count)
+            only_weights = output_changes_nothing(s->f, s->files.items[i]);
+        output_sync(s->f, s->files.items[i]);
+    }
+    if (output_sync(s->f, s->mark) && !only_weights) {
+        remove_if_present(s, CONFIG_FILE);
+        remove_if_present(s, ADAPTER_CONFIG_FILE);
+    }
+    staging_end(s->f, &s->files);
+    for (size_t i = 0; i < leftovers->count; i++)
+        remove_if_present(s, leftovers->items[i]);
+    output_end(s->f, s->mark);
+}
+
 static void add_model(td_context *c, saving *s, bool adapter_only) {
     add_companions(s, s->model);
     if (adapter_only) {
         output *out = begin_file(s, ADAPTER_WEIGHTS_FILE);
         if (out) adapter_write_weights(c, s->model, out);
-        add_document(s, ADAPTER_CONFIG_FILE, adapter_to_json(c, s->model));
+        write_mark(s, ADAPTER_CONFIG_FILE, adapter_to_json(c, s->model));
     } else {
         add_weights(c, s, s->model);
         add_config(s);
@@ -165,29 +207,29 @@ static void save_folder(td_context *c, const td_model *model, const char *folder
     saving s = {&c->failure, folder, model, options};
     s.dtype = options.type == TD_WEIGHTS_F16 ? TD_F16 : options.type == TD_WEIGHTS_BF16 ? TD_BF16 : TD_F32;
     if (!options.overwrite) {
-        for_each(&s, model_files, refuse_if_present);
-        for_each(&s, adapter_files, refuse_if_present);
-        for_each(&s, companion_names, refuse_if_present);
+        refuse_each_present(&s, model_files);
+        refuse_each_present(&s, companion_names);
     }
-    if (!context_ok(c) || !folder_make(s.f, folder)) return;
+    names leftovers = list_leftovers(&s, adapter_only);
+    if (context_ok(c)) add_model(c, &s, adapter_only);
+    replace_files(&s, &leftovers);
+    names_free(&leftovers);
+}
 
-    bool held_a_model = folder_holds(&s, CONFIG_FILE) || folder_holds(&s, ADAPTER_CONFIG_FILE);
-    names shards = earlier_shards(&s);
-    add_model(c, &s, adapter_only);
-    staging_end(s.f, &s.files);
-
-    // What is left of an earlier model would be read as part of this one.
-    for_each(&s, adapter_only ? model_files : adapter_files, remove_if_present);
-    remove_if_present(&s, INDEX_FILE);
-    for (size_t i = 0; i < shards.count; i++)
-        remove_if_present(&s, shards.items[i]);
-    names_free(&shards);
-    for (const char *const *name = companion_names; held_a_model && *name; name++)
-        if (!companion_named(model, *name) && !is_made_anew(model, *name)) remove_if_present(&s, *name);
+static void lock_and_save(td_context *c, const td_model *model, const char *folder,
+                          td_convert_options options, bool adapter_only) {
+    folder_make(&c->failure, folder);
+    folder_lock lock = folder_lock_take(&c->failure, folder);
+    save_folder(c, model, folder, options, adapter_only);
+    folder_unlock(&lock);
 }
 
 void model_save_as(td_context *c, const td_model *model, const char *folder, td_convert_options options) {
-    save_folder(c, model, folder, options, false);
+    lock_and_save(c, model, folder, options, false);
+}
+
+void model_save_under_lock(td_context *c, const td_model *model, const char *folder) {
+    save_folder(c, model, folder, (td_convert_options){TD_WEIGHTS_F32, .overwrite = true}, model->adapter);
 }
 
 void td_model_save(td_context *c, const td_model *model, const char *folder, td_model_save_options options) {
@@ -197,6 +239,6 @@ void td_model_save(td_context *c, const td_model *model, const char *folder, td_
     else if (model->adapter && path_holds(folder, model->path) && path_holds(model->path, folder))
         refuse(c, "%s: this is the adapter's base; choose another folder", folder);
     else
-        save_folder(c, model, folder, (td_convert_options){TD_WEIGHTS_F32, options.overwrite},
-                    model->adapter);
+        lock_and_save(c, model, folder, (td_convert_options){TD_WEIGHTS_F32, options.overwrite},
+                      model->adapter);
 }

@@ -1,5 +1,6 @@
 // Reading and writing config.json and generation_config.json.
 #include "lm/settings.h"
+#include "lm/folder.h"
 
 #include <math.h>
 #include <string.h>
@@ -195,7 +196,7 @@ static bool has_effect(json j, double neutral) {
     return json_present(j);
 }
 
-// A setting that is lacking stops only generation: scores, training and conversion do not depend on it.
+// A setting that is lacking stops only generation: scores and training do not depend on it.
 static void read_generation(td_model *model, json root) {
     model->sampling = read_sampling(root);
     model->no_generation = (failure){0};
@@ -209,6 +210,18 @@ static void read_generation(td_model *model, json root) {
     }
 }
 
+// config.json is written anew when a model is saved, so such settings move to a file that is kept as it is.
+static void keep_lacking_settings(td_model *model, json config) {
+    json root = generation_to_json(config.f, model);
+    for (size_t i = 0; i < LENGTH(lacking_settings); i++) {
+        json j = json_field(config, lacking_settings[i].key);
+        if (has_effect(j, lacking_settings[i].neutral)) json_put_value(root, lacking_settings[i].key, j);
+    }
+    char *text = json_format(root);
+    if (text) companion_set(config.f, model, GENERATION_FILE, text, strlen(text));
+    json_release(root);
+}
+
 void settings_read(td_context *c, td_model *model, json config, json generation) {
     read_config(c, config, &model->config);
     read_generation(model, either(generation, config));
@@ -217,6 +230,7 @@ void settings_read(td_context *c, td_model *model, json config, json generation)
     model->padding_id = read_id(json_field(config, "pad_token_id"), model);
     read_end_ids(config, model);
     read_end_ids(generation, model);
+    if (failed(&model->no_generation) && !json_present(generation)) keep_lacking_settings(model, config);
 }
 
 void generation_read(td_model *model, json generation) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "lm/folder.h"
 #include "train/run.h"
 
 // Whether a run writes a file of this name, or would hide it from a loader by what it writes.
@@ -123,7 +124,6 @@ void folder_save_checkpoint(td_context *c, td_run *run) {
 }
 
 void folder_save_model(td_context *c, td_run *run) {
-    if (crew_leads(&run->crew))
-        td_model_save(c, run->model, run->options.out, (td_model_save_options){.overwrite = true});
+    if (crew_leads(&run->crew)) model_save_under_lock(c, run->model, run->options.out);
     if (context_ok(c)) run->model_step = run->state.last.number;
 }

@@ -131,6 +131,16 @@ def test_a_way_of_generating_that_is_lacking_stops_generation_alone(treadle, mod
     treadle("train", text, "--from", model, "--out", tmp_path / "tuned", "--steps", 1, "--val", "none")
 
 
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_converting_loses_no_way_of_generating(treadle, model, tmp_path, file):
+    settings = json.loads((model / "config.json").read_text())
+    (model / file).write_text(json.dumps(settings | {"num_beams": 4}))
+    treadle("convert", model, tmp_path / "folder")
+    assert "num_beams" in treadle.error("generate", tmp_path / "folder", "a")
+    assert "num_beams" in treadle.error("convert", model, tmp_path / "model.gguf")
+    assert not (tmp_path / "model.gguf").exists()
+
+
 def test_a_prompt_longer_than_the_context_is_cut_with_a_note(treadle, model):
     assert "last 16" in treadle("generate", model, "x" * 33, "--max-tokens", 1).stderr
 

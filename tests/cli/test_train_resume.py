@@ -142,18 +142,6 @@ def test_a_damaged_or_newer_checkpoint_is_refused(treadle, text, unbroken, out):
     assert "version 2" in treadle.error("train", text, "--out", out, "--resume")
 
 
-def test_two_runs_cannot_share_a_folder(treadle, text, out):
-    process = start(treadle, text, "--out", out, *SMALL, "--steps", 10**6, until=1)
-    try:
-        for option in ["--resume", "--overwrite"]:
-            assert "in use by another run" in treadle.error(
-                "train", text, "--out", out, *SMALL, "--steps", 1, option
-            )
-    finally:
-        process.kill()
-        process.communicate()
-
-
 @pytest.mark.parametrize("rate", [1e5, 1e6])
 def test_divergence_keeps_the_last_good_checkpoint(treadle, text, out, rate):
     options = [
