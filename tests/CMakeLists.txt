@@ -28,6 +28,11 @@ if(TEST device_cudnn_test)
     set_tests_properties(device_cudnn_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endif()
 
+target_compile_definitions(fixtures_releases_test PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+add_executable(write_release fixtures/write_release.c)
+target_link_libraries(write_release PRIVATE treadle_open)
+
+add_subdirectory(faults)
 add_subdirectory(fuzz)
 
 add_executable(list_isas list_isas.c)

@@ -1,0 +1,10 @@
+# What sweep.py runs. The injector replaces malloc, as the sanitizers do, so it cannot go with them.
+if(NOT TREADLE_SANITIZE)
+    add_library(fault_injector MODULE injector.c)
+    set_target_properties(fault_injector PROPERTIES PREFIX "" C_VISIBILITY_PRESET default)
+    target_compile_options(fault_injector PRIVATE -U_FORTIFY_SOURCE)
+    target_link_libraries(fault_injector PRIVATE ${CMAKE_DL_LIBS})
+    add_executable(fault_host host.c)
+    target_link_libraries(fault_host PRIVATE treadle)
+    add_custom_target(faults DEPENDS fault_injector fault_host treadle_command)
+endif()
