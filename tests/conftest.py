@@ -63,8 +63,15 @@ def pytest_configure(config):
         if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(HF_ENDPOINT=f"http://127.0.0.1:{closed.getsockname()[1]}", HF_HOME=home.name)
-    # In the programs that tests start, glibc then fills memory as it is allocated and as it is freed.
-    os.environ.setdefault("MALLOC_PERTURB_", "165")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def perturbed_memory(request):
+    """For the command's tests, glibc fills memory as it is allocated and as it is freed."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name == "cli":
+            patch.setenv("MALLOC_PERTURB_", "165")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -243,7 +243,8 @@ def test_weights_at_an_odd_offset_give_the_same_scores(treadle, model, text):
     assert treadle.summary("eval", model, text) == expected
 
 
-def test_16_bit_weights_load_in_16_bits_and_a_tied_matrix_once(treadle, tmp_path):
+def test_16_bit_weights_load_in_16_bits_and_a_tied_matrix_once(treadle, tmp_path, monkeypatch):
+    monkeypatch.delenv("MALLOC_PERTURB_")  # which touches what is only reserved
     model = write_bigram(tmp_path / "m", noise(0), vocab_size=1 << 17, tie_word_embeddings=True)
     table = np.ones((1 << 17, 257), "f2")
     tensors = load_file(model / "model.safetensors") | {

@@ -4,6 +4,7 @@ import os
 import select
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,7 @@ def writer(name, home, out):
 
 
 @contextmanager
-def held(treadle, arguments, folder):
+def held(treadle, arguments):
     """Holds a command at its first line of progress, which meets a full pipe, and then lets it end."""
     ours, theirs = os.pipe2(os.O_NONBLOCK)
     while select.select([], [theirs], [], 0)[1]:
@@ -34,7 +35,7 @@ def held(treadle, arguments, folder):
     process = subprocess.Popen([treadle.path, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=theirs)
     os.close(theirs)
     try:
-        while not any(folder.glob("*")):
+        while f" {process.pid} " not in Path("/proc/locks").read_text():
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.01)
         yield
@@ -48,7 +49,7 @@ def held(treadle, arguments, folder):
 @pytest.mark.parametrize("first", ["train", "convert"])
 def test_two_runs_cannot_share_a_folder(treadle, home, tmp_path, first):
     out, alone = tmp_path / "out", tmp_path / "alone"
-    with held(treadle, writer(first, home, out), out):
+    with held(treadle, writer(first, home, out)):
         for second in ["train", "convert"]:
             assert "in use by another run" in treadle.error(*writer(second, home, out), "--overwrite")
     treadle(*writer(first, home, alone))
@@ -57,7 +58,7 @@ def test_two_runs_cannot_share_a_folder(treadle, home, tmp_path, first):
 
 def test_two_conversions_share_a_folder_but_not_a_file(treadle, home, tmp_path):
     arguments = writer("convert", home, tmp_path / "a.gguf")
-    with held(treadle, arguments, tmp_path):
+    with held(treadle, arguments):
         assert "a.gguf: in use by another run" in treadle.error(*arguments, "--type", "f16")
         treadle(*writer("convert", home, tmp_path / "b.gguf"))
     assert contents(tmp_path) == dict.fromkeys(["a.gguf", "b.gguf"], (tmp_path / "b.gguf").read_bytes())

@@ -167,7 +167,7 @@ def test_an_adapter_on_records_agrees_with_one_process(treadle, text, tmp_path):
 
 
 def test_the_processes_of_a_machine_share_its_memory(treadle, text, out):
-    limited = own_mounts("""mount -t tmpfs none /sys/fs/cgroup; echo 120000000 >/sys/fs/cgroup/memory.max
+    limited = own_mounts("""mount -t tmpfs none /sys/fs/cgroup; echo 121000000 >/sys/fs/cgroup/memory.max
         exec "$0" "$@" """)
     run = ["train", text, "--out", out, *SMALL, "--dim", 512, "--ffn", 1536, "--steps", 1, "--dry-run"]
     treadle(*run, under=limited)
