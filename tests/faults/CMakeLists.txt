@@ -1,5 +1,5 @@
 # What sweep.py runs. The injector replaces malloc, as the sanitizers do, so it cannot go with them.
-if(NOT TREADLE_SANITIZE)
+if(NOT TREADLE_SANITIZE AND NOT TREADLE_SANITIZE_THREADS)
     add_library(fault_injector MODULE injector.c)
     set_target_properties(fault_injector PROPERTIES PREFIX "" C_VISIBILITY_PRESET default)
     target_compile_options(fault_injector PRIVATE -U_FORTIFY_SOURCE)
