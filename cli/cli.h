@@ -207,6 +207,7 @@ int text_width(const char *text);
 // appends to an array. Bytes that are not UTF-8 become U+FFFD; a NULL text and a non-finite number, null.
 void put_integer(json_object *parent, const char *key, int64_t value);
 void put_number(json_object *parent, const char *key, double value);
+void put_float(json_object *parent, const char *key, float value); // shorter, and quicker to write
 void put_boolean(json_object *parent, const char *key, bool value);
 void put_text(json_object *parent, const char *key, const char *text);
 void put_bytes(json_object *parent, const char *key, const char *text, size_t size);

@@ -31,6 +31,12 @@ void put_number(json_object *parent, const char *key, double value) {
     put(parent, key, isfinite(value) ? or_exit(json_object_new_double_s(value, text)) : NULL);
 }
 
+void put_float(json_object *parent, const char *key, float value) {
+    char text[32];
+    snprintf(text, sizeof text, "%.*g", FLT_DECIMAL_DIG, value);
+    put(parent, key, isfinite(value) ? or_exit(json_object_new_double_s(value, text)) : NULL);
+}
+
 void put_boolean(json_object *parent, const char *key, bool value) {
     put(parent, key, or_exit(json_object_new_boolean(value)));
 }
@@ -64,8 +70,7 @@ static bool needs_escape(int32_t character) {
 }
 
 char *json_line(json_object *line, size_t *line_size) {
-    enum { MOST_PER_BYTE = 6 };
-    size_t size = 0;
+    size_t size = 0, escapable = 0;
     const char *raw = NULL;
     for (int tries = 0; tries < 2 && !raw; tries++) { // only errno tells that json-c has left a piece out
         errno = 0;
@@ -73,7 +78,9 @@ char *json_line(json_object *line, size_t *line_size) {
         if (errno == ENOMEM) raw = NULL;
     }
     raw = or_exit((void *)raw);
-    char *text = or_exit(malloc(MOST_PER_BYTE * size + 1)), *end = text;
+    for (size_t at = 0; at < size; at++)
+        escapable += (unsigned char)raw[at] >= 0x7F;
+    char *text = or_exit(malloc(size + escapable * strlen("uFFFD") + 1)), *end = text;
     for (size_t at = 0, length; at < size; at += length ? length : 1) {
         int32_t character;
         length = next_character(raw + at, size - at, &character);

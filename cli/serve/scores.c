@@ -5,7 +5,7 @@
 
 #include "serve.h"
 
-#define LEAST_LOGPROB (-9999.0) // stands for any lower one
+#define LEAST_LOGPROB (-9999.0F) // stands for any lower one
 
 typedef struct token {
     const char *bytes;
@@ -35,7 +35,7 @@ static void put_name(json_object *parent, const char *key, token t) {
 }
 
 static void put_logprob(json_object *parent, const char *key, td_token_value scored) {
-    put_number(parent, key, fmax(scored.value, LEAST_LOGPROB));
+    put_float(parent, key, fmaxf(scored.value, LEAST_LOGPROB));
 }
 
 // Appends an object as its text alone, which takes a twentieth of the memory.
