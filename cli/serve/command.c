@@ -1,15 +1,11 @@
 // treadle serve: loads the models, and serves them until it is told to stop.
+#include <malloc.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <time.h>
 
 #include "serve.h"
-#include "treadle/chat.h"
-
-#define CACHE_SHARE 0.25 // of the free memory, for all the models
 
 typedef struct settings {
     const char *host, *key;
@@ -18,62 +14,6 @@ typedef struct settings {
 } settings;
 
 static sem_t drain_requested;
-
-// The last name in its path. "." and ".." have none of their own.
-static char *id_of(const char *argument) {
-    char *path = or_exit(strdup(argument));
-    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
-        path[--length] = '\0';
-    char resolved[PATH_MAX];
-    const char *name = basename(path);
-    if ((strcmp(name, ".") == 0 || strcmp(name, "..") == 0) && realpath(path, resolved))
-        name = basename(resolved);
-    char *id = or_exit(strdup(name));
-    free(path);
-    return id;
-}
-
-static void name_models(server *s, text_list names) {
-    s->models = or_exit(calloc(names.count, sizeof *s->models));
-    for (; s->model_count < names.count; s->model_count++) {
-        served *m = &s->models[s->model_count];
-        *m = (served){names.items[s->model_count], id_of(names.items[s->model_count])};
-        for (const served *other = s->models; other < m; other++)
-            if (strcmp(other->id, m->id) == 0)
-                usage_error(
-                    "%s and %s would both have the id \"%s\"; give one through a link of another name",
-                    other->argument, m->argument, m->id);
-    }
-}
-
-static void load_models(td_context *c, server *s, const settings *o, const char *base) {
-    double share = 1.0 / (double)s->model_count;
-    td_batcher_options options = {o->parallel, (int64_t)(o->cache_megabytes * 1e6 * share),
-                                  CACHE_SHARE * share};
-    for (served *m = s->models; m < s->models + s->model_count && !td_error(c); m++) {
-        m->model = load_model(c, m->argument, base);
-        m->tokenizer = td_model_tokenizer(c, m->model);
-        m->chat_template = td_model_template(c, m->model);
-        m->batcher = td_batcher_create(c, m->model, options);
-        td_model_config config = td_model_config_of(m->model);
-        m->vocabulary = config.vocabulary;
-        m->context = td_batcher_describe(m->batcher).context;
-        if (m->batcher && m->context < config.context)
-            note("%s: the cache holds %lld tokens of a context of %lld. A larger --cache-mb allows longer "
-                 "requests.",
-                 m->id, (long long)m->context, (long long)config.context);
-    }
-}
-
-static void release_models(td_context *c, server *s) {
-    for (served *m = s->models; m < s->models + s->model_count; m++) {
-        td_batcher_destroy(c, m->batcher);
-        td_template_destroy(m->chat_template);
-        td_model_destroy(c, m->model);
-        free(m->id);
-    }
-    free(s->models);
-}
 
 static void announce(const server *s, const listener *l, bool json) {
     if (!json) {
@@ -151,17 +91,20 @@ int serve_command(int argc, const char **argv) {
         .takes_base = true,
     };
     arguments given = parse_arguments(&serve_usage, argc, argv);
-    server s = {.host = o.host, o.key, time(NULL), .reading = PTHREAD_MUTEX_INITIALIZER};
+    server s = {.host = o.host, o.key, time(NULL)};
     name_models(&s, given.operands);
 
+    // glibc would give the connections' threads up to eight heaps for each core, and each would grow to its
+    // own peak.
+    mallopt(M_ARENA_MAX, 2);
     td_context *c = td_context_create(given.context);
     listener l = listen_on(c, o.host, (int)o.port, o.key != NULL);
     http_load(c);
-    load_models(c, &s, &o, given.base);
-    s.reader = or_exit(td_context_create((td_context_options){.threads = 1}));
+    load_models(c, &s, given.base, o.parallel, o.cache_megabytes * 1e6);
+    s.intake = intake_create();
     leave_at_stop_signals();
     serve(c, &s, l, o.parallel * (int64_t)s.model_count + o.queue, given.json);
-    td_context_destroy(s.reader);
+    intake_destroy(s.intake);
     release_models(c, &s);
     return finish(c);
 }

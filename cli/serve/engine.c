@@ -10,7 +10,7 @@ struct engine {
     td_context *context;
     const server *server;
     pthread_t thread;
-    job *jobs; // the thread's
+    job *jobs; // the thread's, the oldest first
 
     pthread_mutex_t lock; // of the rest
     pthread_cond_t changed;
@@ -30,6 +30,8 @@ static job *await_work(engine *e) {
         state.waiting += info.waiting;
         state.cache_bytes += info.cache_bytes;
     }
+    for (const job *j = e->jobs; j; j = j->next)
+        state.waiting += (int64_t)(j->choice_count - j->started);
     pthread_mutex_lock(&e->lock);
     state.draining = e->state.draining;
     e->state = state;
@@ -53,18 +55,11 @@ static void retire(engine *e, job **link) {
     job_release(j);
 }
 
-static void start_jobs(engine *e, job *arrivals) {
-    while (arrivals) {
-        job *j = arrivals;
-        arrivals = j->next;
-        j->next = e->jobs;
-        e->jobs = j;
-        job_start(e->context, j);
-        if (!td_error(e->context)) continue;
-        job_stop(e->context, j);
-        td_clear_error(e->context);
-        retire(e, &e->jobs);
-    }
+static void append_jobs(engine *e, job *arrivals) {
+    job **end = &e->jobs;
+    while (*end)
+        end = &(*end)->next;
+    *end = arrivals;
 }
 
 // Retires those of a model's jobs that `is_over` says are.
@@ -82,9 +77,17 @@ static bool stop_if_unwanted(td_context *c, job *j) {
     return unwanted;
 }
 
+static bool feed_or_stop(td_context *c, job *j) {
+    job_feed(c, j);
+    bool stopped = stop_if_unwanted(c, j);
+    td_clear_error(c);
+    return stopped;
+}
+
 // A failure that is one job's own ends that job, which clears it. Any other ends all of the model's.
 static void step(engine *e, const served *model) {
     td_context *c = e->context;
+    visit_jobs(e, model, feed_or_stop);
     td_batcher_step(c, model->batcher);
     if (td_error(c)) note("%s: %s", model->id, td_error_message(c));
     visit_jobs(e, model, job_report);
@@ -95,7 +98,7 @@ static void step(engine *e, const served *model) {
 static void *run(void *user) {
     engine *e = user;
     for (job *arrivals; (arrivals = await_work(e)) || e->jobs;) {
-        start_jobs(e, arrivals);
+        append_jobs(e, arrivals);
         for (size_t i = 0; i < e->server->model_count; i++)
             step(e, &e->server->models[i]);
     }
@@ -119,17 +122,28 @@ engine *engine_start(td_context *c, const server *s, int64_t most_jobs) {
     return NULL;
 }
 
+// Under the lock.
+static bool check_room(const engine *e, refusal *r) {
+    if (e->state.draining) return refuse_with(r, 503, NULL, NULL, "the server is shutting down");
+    return e->job_count < e->most_jobs ||
+           refuse_with(r, 429, "queue_full", NULL,
+                       "%lld requests are running or waiting already; try again soon",
+                       (long long)e->most_jobs);
+}
+
+bool engine_has_room(engine *e, refusal *r) {
+    pthread_mutex_lock(&e->lock);
+    bool has_room = check_room(e, r);
+    pthread_mutex_unlock(&e->lock);
+    return has_room;
+}
+
 bool engine_submit(engine *e, job *j, refusal *r) {
     j->news = eventfd(0, EFD_CLOEXEC);
     if (j->news < 0)
         return refuse_with(r, 503, NULL, NULL, "the server is busy (%s); try again", strerror(errno));
     pthread_mutex_lock(&e->lock);
-    if (e->state.draining) {
-        refuse_with(r, 503, NULL, NULL, "the server is shutting down");
-    } else if (e->job_count == e->most_jobs) {
-        refuse_with(r, 429, "queue_full", NULL,
-                    "%lld requests are running or waiting already; try again soon", (long long)e->most_jobs);
-    } else {
+    if (check_room(e, r)) {
         j->holders++;
         e->job_count++, e->replies++;
         *e->last_arrival = j;
@@ -164,7 +178,6 @@ void engine_drain(engine *e) {
 }
 
 void engine_stop(engine *e) {
-    if (!e) return;
     pthread_mutex_lock(&e->lock);
     e->stopping = true;
     pthread_cond_broadcast(&e->changed);

@@ -10,11 +10,13 @@
 #include "serve.h"
 
 enum {
-    SILENT_SECONDS = 60,     // after which a client that neither sends nor reads is dropped
-    SPARE_CONNECTIONS = 256, // besides one for each job
+    SILENT_SECONDS = 60,         // after which a client that neither sends nor reads is dropped
+    SENDING_SECONDS = 300,       // after which one whose body is still coming is
+    SPARE_CONNECTIONS = 256,     // besides one for each job
+    CONNECTION_BYTES = 32 << 10, // libmicrohttpd's buffer, which must hold a request's line and headers
     MOST_IGNORED_BYTES = 8 * MOST_BODY_BYTES,
-    MOST_HELD_BYTES = 32 * MOST_BODY_BYTES, // of all the bodies that are still to be parsed
     EVENT_BLOCK = 16 << 10,
+    NO_LIMIT = 0,
 };
 
 // clang-format off
@@ -28,13 +30,12 @@ enum {
 
 static struct { HTTP_CALLS(DECLARE) } http;
 
-static _Atomic size_t held_bytes;
-
 // One request and its response.
 typedef struct exchange {
     server *server;
     struct MHD_Connection *connection;
     const char *url;
+    double begun; // in seconds
     const struct route *route;
     refusal refusal;
     buffer body;
@@ -102,37 +103,30 @@ static enum MHD_Result answer_preflight(exchange *x) {
 
 static enum MHD_Result answer_health(exchange *x) {
     engine_state state = engine_describe(x->server->engine);
-    json_object *root = json_object_new_object();
-    put_text(root, "status", state.draining ? "draining" : "ok");
-    put_integer(root, "running", state.running);
-    put_integer(root, "waiting", state.waiting);
-    put_integer(root, "cache_bytes", state.cache_bytes);
-    return respond_json(x, state.draining ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK, root);
+    return respond_json(x, state.draining ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK, health_json(state));
 }
 
 static enum MHD_Result answer_models(exchange *x) {
-    json_object *root = json_object_new_object();
-    put_text(root, "object", "list");
-    json_object *list = put_array(root, "data");
-    for (size_t i = 0; i < x->server->model_count; i++)
-        put_model(put_object(list, NULL), x->server, &x->server->models[i]);
-    return respond_json(x, MHD_HTTP_OK, root);
+    return respond_json(x, MHD_HTTP_OK, models_json(x->server));
 }
 
 static enum MHD_Result answer_model(exchange *x) {
     const served *model = find_served(x->server, x->url + strlen(x->route->path), &x->refusal);
-    if (!model) return answer_refusal(x);
-    json_object *root = json_object_new_object();
-    put_model(root, x->server, model);
-    return respond_json(x, MHD_HTTP_OK, root);
+    return model ? respond_json(x, MHD_HTTP_OK, model_json(x->server, model)) : answer_refusal(x);
 }
 
-// libmicrohttpd does not watch the socket meanwhile, and this silence is not the client's.
+// The time that a client waits for us is not its own silence. Setting a limit after none starts the clock
+// again.
+static void limit_silence(const exchange *x, unsigned seconds) {
+    http.set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
+}
+
+// libmicrohttpd does not watch the socket meanwhile.
 static bool await_engine(exchange *x) {
     int socket = http.get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    http.set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    limit_silence(x, NO_LIMIT);
     bool is_there = job_wait(x->job, socket, &x->refusal);
-    http.set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)SILENT_SECONDS);
+    limit_silence(x, SILENT_SECONDS);
     return is_there;
 }
 
@@ -151,15 +145,10 @@ static ssize_t next_events(void *user, uint64_t position, char *to, size_t room)
     return (ssize_t)size;
 }
 
-static void drop_body(exchange *x) {
-    held_bytes -= x->body.size;
-    free(x->body.bytes);
-    x->body = (buffer){0};
-}
-
 static enum MHD_Result answer_job(exchange *x, bool is_chat) {
-    job *j = job_read(x->server, &x->body, is_chat, &x->refusal);
-    drop_body(x);
+    limit_silence(x, NO_LIMIT);
+    job *j = intake_read(x->server, &x->body, is_chat, &x->refusal);
+    limit_silence(x, SILENT_SECONDS);
     if (j && !engine_submit(x->server->engine, j, &x->refusal)) job_release(j);
     if (!j || x->refusal.status) return answer_refusal(x);
     x->job = j;
@@ -232,15 +221,8 @@ static enum MHD_Result begin_exchange(exchange *x, const char *method) {
 
 static void receive(exchange *x, const char *piece, size_t size) {
     check_size(x, x->received += size);
-    if (held_bytes + size > MOST_HELD_BYTES)
-        refuse_with(&x->refusal, MHD_HTTP_TOO_MANY_REQUESTS, NULL, NULL,
-                    "too much is being sent at once; try again soon");
-    if (x->refusal.status) {
-        drop_body(x);
-        return;
-    }
-    held_bytes += size;
-    buffer_add(&x->body, piece, size);
+    if (!x->refusal.status) intake_add(x->server->intake, &x->body, piece, size, &x->refusal);
+    if (x->refusal.status) intake_drop(x->server->intake, &x->body);
 }
 
 // It is called for the headers, for each piece of the body, and once more.
@@ -251,13 +233,13 @@ static enum MHD_Result handle(void *user, struct MHD_Connection *connection, con
     exchange *x = *state;
     if (!x) {
         *state = x = or_exit(malloc(sizeof *x));
-        *x = (exchange){user, connection, url};
+        *x = (exchange){user, connection, url, seconds_now()};
         return begin_exchange(x, method);
     }
     if (*size == 0) return x->refusal.status ? answer_refusal(x) : x->route->answer(x);
     receive(x, piece, *size);
     *size = 0;
-    return x->received > MOST_IGNORED_BYTES ? MHD_NO : MHD_YES;
+    return x->received > MOST_IGNORED_BYTES || seconds_now() - x->begun > SENDING_SECONDS ? MHD_NO : MHD_YES;
 }
 
 static void end_exchange(void *user, struct MHD_Connection *connection, void **state,
@@ -266,7 +248,7 @@ static void end_exchange(void *user, struct MHD_Connection *connection, void **s
     exchange *x = *state;
     if (!x) return;
     if (x->job) engine_leave(x->server->engine, x->job);
-    drop_body(x);
+    intake_drop(x->server->intake, &x->body);
     free(x->events.bytes);
     free(x);
     *state = NULL;
@@ -284,7 +266,8 @@ struct MHD_Daemon *http_start(server *s, int socket, int64_t most_jobs) {
                              NULL, NULL, handle, s, MHD_OPTION_LISTEN_SOCKET, socket,
                              MHD_OPTION_NOTIFY_COMPLETED, end_exchange, NULL, MHD_OPTION_CONNECTION_LIMIT,
                              (unsigned)(most_jobs + SPARE_CONNECTIONS), MHD_OPTION_CONNECTION_TIMEOUT,
-                             (unsigned)SILENT_SECONDS, MHD_OPTION_END);
+                             (unsigned)SILENT_SECONDS, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+                             (size_t)CONNECTION_BYTES, MHD_OPTION_END);
 }
 
 // The library may still be watching the socket, so that is shut at once but closed last.

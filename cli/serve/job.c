@@ -2,20 +2,10 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "serve.h"
-
-void buffer_add(buffer *b, const void *bytes, size_t size) {
-    if (b->size + size >= b->capacity) {
-        b->capacity = 2 * b->size + size + 1;
-        b->bytes = or_exit(realloc(b->bytes, b->capacity));
-    }
-    if (size) memcpy(b->bytes + b->size, bytes, size);
-    b->bytes[b->size += size] = '\0';
-}
 
 job *job_create(void) {
     job *j = or_exit(calloc(1, sizeof *j));
@@ -69,12 +59,13 @@ static void keep_score(const td_token_score *score, void *user) {
     keep(k->job, &k->made.scores, score, sizeof *score);
 }
 
-// The choices of one prompt have consecutive seeds.
-void job_start(td_context *c, job *j) {
-    for (size_t i = 0; i < j->choice_count; i++) {
-        choice *k = &j->choices[i];
+// The rest wait outside, so that they hold no copy of their prompt, and later jobs need not wait for them
+// all. The choices of one prompt have consecutive seeds.
+void job_feed(td_context *c, job *j) {
+    for (; j->started < j->choice_count && j->started - j->ended < (size_t)j->model->parallel; j->started++) {
+        choice *k = &j->choices[j->started];
         td_request_options options = j->options;
-        options.generate.sampling.seed += i % (j->choice_count / j->prompt_count);
+        options.generate.sampling.seed += j->started % (j->choice_count / j->prompt_count);
         options.generate.on_token = keep_text;
         options.generate.on_score = j->scores ? keep_score : NULL;
         options.generate.user = k;
@@ -107,20 +98,20 @@ static bool end_choice(td_context *c, choice *k) {
     k->made = (output){k->made.text, k->made.scores, whole, g.finish, g.count, g.reused_tokens};
     pthread_mutex_unlock(&k->job->lock);
     k->job->has_news = true;
+    k->job->ended++;
     td_generation_free(&g);
     return whole;
 }
 
 bool job_report(td_context *c, job *j) {
-    bool over = true;
-    for (choice *k = j->choices; k < j->choices + j->choice_count; k++) {
+    for (choice *k = j->choices; k < j->choices + j->started; k++) {
         if (k->request && td_request_is_finished(k->request) && !end_choice(c, k)) {
             job_stop(c, j);
             td_clear_error(c);
             return true;
         }
-        over &= !k->request;
     }
+    bool over = j->ended == j->choice_count;
     if (j->has_news && j->streams && !over) job_announce(j);
     j->has_news = false;
     return over;

@@ -4,6 +4,31 @@
 
 #include "serve.h"
 
+// Tokenizing a word of megabytes takes seconds, so a text that no ordinary tokens could fit into the context
+// is refused by its size. Prose has about four bytes for each token.
+enum { MOST_BYTES_A_TOKEN = 32, MOST_MESSAGES = 32768, MOST_TEMPLATE_VARIABLES = 256 };
+
+static const char *prompt_field(const job *j) {
+    return j->is_chat ? "messages" : "prompt";
+}
+
+static bool check_length(const job *j, size_t length, size_t most, const char *unit, refusal *r) {
+    return length <= most ||
+           refuse_with(
+               r, 400, "context_length_exceeded", prompt_field(j),
+               "this model's maximum context length is %lld tokens, with the reply, but the prompt has "
+               "%zu %s; shorten it",
+               (long long)j->model->context, length, unit);
+}
+
+static bool check_bytes(const job *j, size_t size, refusal *r) {
+    return check_length(j, size, MOST_BYTES_A_TOKEN * (size_t)j->model->context, "bytes", r);
+}
+
+static bool check_tokens(const job *j, size_t count, refusal *r) {
+    return check_length(j, count, (size_t)j->model->context - !j->options.prompt_only, "tokens", r);
+}
+
 static void add_string(buffer *b, json_object *string) {
     buffer_add(b, json_object_get_string(string), (size_t)json_object_get_string_len(string));
 }
@@ -66,42 +91,51 @@ static void set_ids(prompt *p, const int32_t *ids, size_t count) {
     p->count = count;
 }
 
-static void tokenize(td_context *c, const served *model, prompt *p, td_tokenize_options options) {
+static void tokenize(td_context *c, const job *j, prompt *p, td_tokenize_options options, refusal *r) {
+    if (!check_bytes(j, p->text.size, r)) return;
     size_t count;
     buffer_add(&p->text, "", 0);
-    int32_t *ids = td_tokenize(c, model->tokenizer, p->text.bytes, p->text.size, &count, options);
+    int32_t *ids = td_tokenize(c, j->model->tokenizer, p->text.bytes, p->text.size, &count, options);
     if (ids) set_ids(p, ids, count);
     td_free(ids);
 }
 
-// A model with no template continues the messages' text, a line or more for each.
-static void tokenize_messages(td_context *c, const job *j, const td_message *messages, size_t count,
-                              refusal *r) {
-    prompt *p = j->prompts;
+// What counts is the text that the template makes, since it may leave out much, such as old reasoning.
+static void tokenize_templated(td_context *c, const job *j, const td_message *messages, size_t count,
+                               refusal *r) {
     json_object *variables = typed_field(r, j->request, "chat_template_kwargs", json_type_object);
+    if (variables && json_object_object_length(variables) > MOST_TEMPLATE_VARIABLES)
+        refuse_field(r, "chat_template_kwargs", "\"chat_template_kwargs\" has %d variables at most",
+                     MOST_TEMPLATE_VARIABLES);
     if (r->status) return;
-    if (j->model->chat_template) {
-        td_render_options options = {.generation_prompt = true, .variables = json_or_null(variables)};
-        size_t id_count;
-        int32_t *ids = td_template_tokenize(c, j->model->chat_template, messages, count, &id_count, options);
-        if (ids) set_ids(p, ids, id_count);
-        td_free(ids);
-        return;
-    }
+    const td_template *template = j->model->chat_template;
+    td_render_options options = {.generation_prompt = true, .variables = json_or_null(variables)};
+    size_t size, id_count;
+    td_free(td_template_render(c, template, messages, count, &size, options));
+    if (!check_bytes(j, size, r)) return;
+    int32_t *ids = td_template_tokenize(c, template, messages, count, &id_count, options);
+    if (ids) set_ids(j->prompts, ids, id_count);
+    td_free(ids);
+}
+
+// A model with no template continues the messages' text, a line or more for each.
+static void tokenize_joined(td_context *c, const job *j, const td_message *messages, size_t count,
+                            refusal *r) {
+    prompt *p = j->prompts;
     for (size_t i = 0; i < count; i++) {
         buffer_add(&p->text, "\n", i > 0);
         buffer_add(&p->text, messages[i].content, messages[i].length);
     }
-    tokenize(c, j->model, p, (td_tokenize_options){.literal = true});
+    tokenize(c, j, p, (td_tokenize_options){.literal = true}, r);
 }
 
 static void read_messages(td_context *c, job *j, refusal *r) {
     json_object *list = typed_field(r, j->request, "messages", json_type_array);
-    if (!list) {
-        refuse_field(r, "messages", "\"messages\" is required, with one or more");
+    size_t count = list ? json_object_array_length(list) : 0, read = 0;
+    if (count == 0 || count > MOST_MESSAGES) {
+        refuse_field(r, "messages", "\"messages\" is required, with from 1 to %d of them", MOST_MESSAGES);
         return;
     }
-    size_t count = json_object_array_length(list), read = 0;
     td_message *messages = or_exit(calloc(count, sizeof *messages));
     json_object **fields = or_exit(calloc(count, sizeof(json_object *)));
     for (; read < count && !r->status; read++) {
@@ -112,7 +146,8 @@ static void read_messages(td_context *c, job *j, refusal *r) {
         fields[read] = other_fields(message);
         messages[read] = (td_message){role, text.bytes, text.size, json_or_null(fields[read])};
     }
-    tokenize_messages(c, j, messages, count, r);
+    if (!r->status)
+        (j->model->chat_template ? tokenize_templated : tokenize_joined)(c, j, messages, count, r);
     for (size_t i = 0; i < read; i++) {
         free((char *)messages[i].content);
         json_object_put(fields[i]);
@@ -128,6 +163,7 @@ static void refuse_prompt(const job *j, refusal *r) {
 }
 
 static void read_ids(td_context *c, const job *j, prompt *p, json_object *list, refusal *r) {
+    if (!check_tokens(j, json_object_array_length(list), r)) return;
     buffer ids = {0};
     for (; p->count < json_object_array_length(list) && !r->status; p->count++) {
         json_object *item = json_object_array_get_idx(list, p->count);
@@ -139,7 +175,7 @@ static void read_ids(td_context *c, const job *j, prompt *p, json_object *list, 
     if (r->status || p->count == 0) return;
     size_t length;
     char *text = td_detokenize(c, j->model->tokenizer, p->ids, p->count, &length);
-    if (text) buffer_add(&p->text, text, length);
+    if (text && check_bytes(j, length, r)) buffer_add(&p->text, text, length);
     td_free(text);
 }
 
@@ -148,26 +184,27 @@ static void read_prompt(td_context *c, const job *j, prompt *p, json_object *giv
         read_ids(c, j, p, given, r);
     } else if (!given || json_object_is_type(given, json_type_string)) {
         if (given) add_string(&p->text, given);
-        tokenize(c, j->model, p, (td_tokenize_options){0});
+        tokenize(c, j, p, (td_tokenize_options){0}, r);
     } else {
         refuse_prompt(j, r);
     }
 }
 
-static void start_document(const served *model, prompt *p, const char *name, refusal *r) {
-    int32_t start = td_tokenizer_start(model->tokenizer);
-    if (start < 0) refuse_field(r, name, "the prompt is empty, and the model has no start token");
+static void start_document(const job *j, prompt *p, refusal *r) {
+    int32_t start = td_tokenizer_start(j->model->tokenizer);
+    if (start < 0) refuse_field(r, prompt_field(j), "the prompt is empty, and the model has no start token");
     set_ids(p, &start, 1);
 }
 
-void read_prompts(td_context *c, job *j, refusal *r) {
-    const char *name = j->is_chat ? "messages" : "prompt";
+void read_prompts(td_context *c, job *j, size_t each, refusal *r) {
+    const char *name = prompt_field(j);
     json_object *given = field(j->request, name);
     bool is_batch = !j->is_chat && json_object_is_type(given, json_type_array) &&
                     !json_object_is_type(json_object_array_get_idx(given, 0), json_type_int);
     size_t count = is_batch ? json_object_array_length(given) : 1;
-    if (count > MOST_CHOICES) {
-        refuse_field(r, name, "there are %zu prompts; the most in one request is %d", count, MOST_CHOICES);
+    if (count * each > MOST_CHOICES) {
+        refuse_field(r, count > MOST_CHOICES ? name : "n",
+                     "that makes %zu choices; the most in one request is %d", count * each, MOST_CHOICES);
         return;
     }
     j->prompts = or_exit(calloc(count, sizeof *j->prompts));
@@ -181,6 +218,7 @@ void read_prompts(td_context *c, job *j, refusal *r) {
         if (td_error(c))
             refuse_with(r, td_error(c) == TD_ERROR_MEMORY ? 500 : 400, NULL, name, "%s", td_error_message(c));
         td_clear_error(c);
-        if (p->count == 0) start_document(j->model, p, name, r);
+        if (p->count == 0) start_document(j, p, r);
+        check_tokens(j, p->count, r);
     }
 }

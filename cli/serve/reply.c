@@ -17,13 +17,36 @@ json_object *refusal_json(const refusal *r) {
     return root;
 }
 
-void put_model(json_object *entry, const server *s, const served *model) {
+json_object *health_json(engine_state state) {
+    json_object *root = json_object_new_object();
+    put_text(root, "status", state.draining ? "draining" : "ok");
+    put_integer(root, "running", state.running);
+    put_integer(root, "waiting", state.waiting);
+    put_integer(root, "cache_bytes", state.cache_bytes);
+    return root;
+}
+
+static json_object *put_model(json_object *entry, const server *s, const served *model) {
     put_text(entry, "id", model->id);
     put_text(entry, "object", "model");
     put_integer(entry, "created", s->started);
     put_text(entry, "owned_by", "treadle");
     put_integer(entry, "context_length", model->context);
     put_boolean(entry, "chat", model->chat_template != NULL);
+    return entry;
+}
+
+json_object *model_json(const server *s, const served *model) {
+    return put_model(json_object_new_object(), s, model);
+}
+
+json_object *models_json(const server *s) {
+    json_object *root = json_object_new_object();
+    put_text(root, "object", "list");
+    json_object *list = put_array(root, "data");
+    for (size_t i = 0; i < s->model_count; i++)
+        put_model(put_object(list, NULL), s, &s->models[i]);
+    return root;
 }
 
 static json_object *begin_reply(const job *j, json_object **choices) {

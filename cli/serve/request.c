@@ -1,6 +1,5 @@
 // A completion request, with the fields of OpenAI's API, as a job. A field that only describes or offers
 // something is ignored, and one that demands what Treadle cannot do is refused.
-#include <json-c/json_tokener.h>
 #include <json-c/linkhash.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,57 +7,11 @@
 
 #include "serve.h"
 
-enum { MOST_DEPTH = 128, MOST_VALUES = 1000000, MOST_CONTAINERS = 100000 };
-enum { DEFAULT_COMPLETION_TOKENS = 16, MOST_BIAS = 100 };
+enum { UNTIL_FULL = -1, DEFAULT_COMPLETION_TOKENS = 16, MOST_BIAS = 100 };
 
-// json-c takes hundreds of bytes for each object or array, and dozens for each other value.
-static bool check_values(const char *text, refusal *r) {
-    size_t containers = 0, values = 0;
-    for (bool quoted = false; *text; text++) {
-        if (*text == '"') quoted = !quoted;
-        containers += !quoted && (*text == '{' || *text == '[');
-        values += !quoted && *text == ',';
-        if (*text == '\\' && text[1]) text++;
-    }
-    return (containers <= MOST_CONTAINERS && values < MOST_VALUES) ||
-           refuse_with(r, 413, NULL, NULL, "a request has at most %d values, and %d objects and arrays",
-                       MOST_VALUES, MOST_CONTAINERS);
-}
-
-static json_object *parse(const buffer *body, refusal *r) {
-    const char *text = body->bytes ? body->bytes : "";
-    size_t mark = strlen(BYTE_ORDER_MARK), start = strncmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
-    size_t valid = valid_length(text, body->size);
-    if (valid < body->size || strlen(text) < body->size) {
-        refuse_field(r, NULL, "the body is not UTF-8 text at byte offset %zu", strnlen(text, valid));
-        return NULL;
-    }
-    if (!check_values(text, r)) return NULL;
-    json_tokener *tokener = or_exit(json_tokener_new_ex(MOST_DEPTH));
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    json_object *request = json_tokener_parse_ex(tokener, text + start, (int)(body->size - start) + 1);
-    enum json_tokener_error error = json_tokener_get_error(tokener);
-    if (error != json_tokener_success)
-        refuse_field(r, NULL, "the body is not JSON: %s at byte offset %zu", json_tokener_error_desc(error),
-                     start + json_tokener_get_parse_end(tokener));
-    else if (!json_object_is_type(request, json_type_object))
-        refuse_field(r, NULL, "the body must be a JSON object");
-    json_tokener_free(tokener);
-    return request;
-}
-
-// A model also goes by the argument that named it, and a file by its name less ".gguf".
-const served *find_served(const server *s, const char *name, refusal *r) {
-    for (size_t i = 0; i < s->model_count; i++)
-        if (strcmp(name, s->models[i].id) == 0) return &s->models[i];
-    for (const served *m = s->models; m < s->models + s->model_count; m++)
-        if (strcmp(name, m->argument) == 0 ||
-            (strncmp(name, m->id, strlen(name)) == 0 && strcmp(m->id + strlen(name), ".gguf") == 0))
-            return m;
-    refuse_with(r, 404, "model_not_found", "model",
-                "the model \"%.200s\" is not served here; GET /v1/models lists those that are", name);
-    return NULL;
-}
+// A reply is held whole, so what multiplies its size has bounds. A scored token takes about as much memory as
+// TOKEN_WEIGHT of its alternatives.
+enum { MOST_ECHOED_BYTES = 64 << 20, MOST_SCORES_WEIGHT = 5000000, TOKEN_WEIGHT = 5 };
 
 static const served *read_model(const server *s, json_object *request, refusal *r) {
     json_object *name = typed_field(r, request, "model", json_type_string);
@@ -163,7 +116,7 @@ static void read_biases(job *j, refusal *r) {
 
 static void read_chat_fields(job *j, refusal *r) {
     td_generate_options *o = &j->options.generate;
-    o->max_tokens = j->model->context;
+    o->max_tokens = UNTIL_FULL;
     integer_field(r, j->request, "max_tokens", 1, INT64_MAX, &o->max_tokens);
     integer_field(r, j->request, "max_completion_tokens", 1, INT64_MAX, &o->max_tokens);
     flag_field(r, j->request, "logprobs", &j->scores);
@@ -192,25 +145,35 @@ static void read_completion_fields(job *j, int64_t each, refusal *r) {
     if (best_of > each) refuse_field(r, "best_of", "\"best_of\" above \"n\" is not supported; leave it out");
 }
 
-static void make_choices(job *j, size_t each, refusal *r) {
-    if (!j->prompts) return;
-    for (const prompt *p = j->prompts; p < j->prompts + j->prompt_count; p++)
-        if ((int64_t)p->count + !j->options.prompt_only > j->model->context)
-            refuse_with(
-                r, 400, "context_length_exceeded", j->is_chat ? "messages" : "prompt",
-                "this model's maximum context length is %lld tokens, with the reply, but the prompt has "
-                "%zu; shorten it",
-                (long long)j->model->context, p->count);
-    size_t count = j->prompt_count * each;
-    if (count > MOST_CHOICES)
-        refuse_field(r, "n", "that makes %zu choices; the most in one request is %d", count, MOST_CHOICES);
-    if (r->status) return;
-    j->choices = or_exit(calloc(count, sizeof *j->choices));
-    for (; j->choice_count < count; j->choice_count++)
+static void make_choices(job *j, size_t each) {
+    j->choices = or_exit(calloc(j->prompt_count * each, sizeof *j->choices));
+    for (; j->choice_count < j->prompt_count * each; j->choice_count++)
         j->choices[j->choice_count] = (choice){j, &j->prompts[j->choice_count / each]};
 }
 
-static void read_fields(server *s, job *j, refusal *r) {
+// A chat that sets no length of its own gets the longest that keeps within the bounds.
+static void bound_reply(job *j, refusal *r) {
+    td_generate_options *o = &j->options.generate;
+    int64_t most_scored = MOST_SCORES_WEIGHT / (TOKEN_WEIGHT + o->alternatives), scored = 0, echoed = 0;
+    if (o->max_tokens == UNTIL_FULL)
+        o->max_tokens = j->scores ? most_scored / (int64_t)j->choice_count : j->model->context;
+    for (const choice *k = j->choices; k < j->choices + j->choice_count; k++) {
+        int64_t count = (int64_t)k->prompt->count, room = j->model->context - count;
+        scored += (j->echoes ? count : 0) + (o->max_tokens < room ? o->max_tokens : room);
+        echoed += j->echoes ? (int64_t)k->prompt->text.size : 0;
+    }
+    if (j->scores && scored > most_scored)
+        refuse_field(
+            r, "logprobs",
+            "that could score %lld tokens, and with %lld alternatives the most in one request is %lld; "
+            "ask for fewer tokens or choices",
+            (long long)scored, (long long)o->alternatives, (long long)most_scored);
+    if (echoed > MOST_ECHOED_BYTES)
+        refuse_field(r, "echo", "one request can echo %d MiB at most; ask for fewer choices",
+                     MOST_ECHOED_BYTES >> 20);
+}
+
+static void read_fields(td_context *c, job *j, refusal *r) {
     refuse_demands(j->request, r);
     j->options.generate.sampling = read_sampling(j, r);
     read_stops(j, r);
@@ -225,26 +188,26 @@ static void read_fields(server *s, job *j, refusal *r) {
         read_chat_fields(j, r);
     else
         read_completion_fields(j, each, r);
-    if (!r->status) read_prompts(s->reader, j, r);
-    make_choices(j, (size_t)each, r);
+    if (!r->status) read_prompts(c, j, (size_t)each, r);
+    if (r->status) return;
+    make_choices(j, (size_t)each);
+    bound_reply(j, r);
 }
 
-job *job_read(server *s, const buffer *body, bool is_chat, refusal *r) {
+job *job_read(td_context *c, const server *s, const buffer *body, bool is_chat, refusal *r) {
     job *j = job_create();
     j->is_chat = is_chat;
     j->created = time(NULL);
     snprintf(j->id, sizeof j->id, "%s-%08x%08x%08x", is_chat ? "chatcmpl" : "cmpl", (unsigned)fresh_seed(),
              (unsigned)fresh_seed(), (unsigned)fresh_seed());
-    pthread_mutex_lock(&s->reading);
-    j->request = parse(body, r);
+    j->request = parse_body(body, r);
     if (!r->status) j->model = read_model(s, j->request, r);
-    if (!r->status) read_fields(s, j, r);
+    if (!r->status) read_fields(c, j, r);
 
     // Of all the parsed request, a job that waits holds only its stop strings.
     json_object *stops = json_object_get(field(j->request, "stop"));
     json_object_put(j->request);
     j->request = stops;
-    pthread_mutex_unlock(&s->reading);
     if (!r->status) return j;
     job_release(j);
     return NULL;

@@ -42,7 +42,7 @@ typedef struct served {
     td_model *model;
     const td_tokenizer *tokenizer;
     td_template *chat_template; // NULL if it has none
-    int64_t context, vocabulary;
+    int64_t context, vocabulary, parallel;
     td_batcher *batcher; // the engine's alone
 } served;
 
@@ -54,8 +54,8 @@ typedef struct prompt {
 
 // What has been generated for a choice.
 typedef struct output {
-    buffer text,
-        scores; // the second holds td_token_scores: the prompt's, if they are wanted, and then the new
+    buffer text;
+    buffer scores; // td_token_scores: the prompt's, if they are wanted, and then the new
     bool finished;
     td_finish finish;
     size_t tokens, reused_tokens;
@@ -102,24 +102,48 @@ typedef struct job {
 
     // The engine's.
     struct job *next;
+    size_t started, ended; // choices, which start in order
     bool has_news;
 } job;
 
 typedef struct engine engine;
+typedef struct intake intake;
 
 typedef struct server {
     served *models;
     size_t model_count;
     const char *host, *key; // the key is NULL if there is none
     int64_t started;        // in Unix time
+    intake *intake;
     engine *engine;
-
-    // Requests are read one at a time, which bounds the memory that parsing and templates take.
-    pthread_mutex_t reading;
-    td_context *reader;
 } server;
 
-// Reading requests (fields.c, request.c, prompts.c).
+// The models (models.c).
+
+// Wrong usage if two would have one id.
+void name_models(server *s, text_list names);
+
+// They share `cache_bytes` equally. 0 means a share of the free memory.
+void load_models(td_context *c, server *s, const char *base, int64_t parallel, double cache_bytes);
+void release_models(td_context *c, server *s);
+const served *find_served(const server *s, const char *name, refusal *r);
+
+// Taking requests in, on any thread (intake.c).
+
+intake *intake_create(void);
+void intake_destroy(intake *in);
+
+// A body that has been added to must be dropped or read, even after a refusal.
+void intake_add(intake *in, buffer *body, const char *piece, size_t size, refusal *r);
+void intake_drop(intake *in, buffer *body);
+
+// Waits for the body's turn, and then is job_read.
+job *intake_read(const server *s, buffer *body, bool is_chat, refusal *r);
+
+// Reading requests (body.c, fields.c, request.c, prompts.c).
+
+// Yours to put, even after a refusal.
+json_object *parse_body(const buffer *body, refusal *r);
 
 // A member of an object, or NULL if it is missing, null or empty. The others check its type and range, leave
 // `*value` as it is if it is missing, and return whether it was set.
@@ -134,21 +158,19 @@ json_object *typed_field(refusal *r, json_object *object, const char *name, json
 // Whether it is this very string.
 bool is_word(json_object *value, const char *word);
 
-const served *find_served(const server *s, const char *name, refusal *r);
-
 // The job that a request's body asks for, which is yours to release; or NULL.
-job *job_read(server *s, const buffer *body, bool is_chat, refusal *r);
+job *job_read(td_context *c, const server *s, const buffer *body, bool is_chat, refusal *r);
 
-// Fills in the prompts, from `messages` or `prompt`.
-void read_prompts(td_context *c, job *j, refusal *r);
+// Fills in the prompts, from `messages` or `prompt`. Each will have `each` choices.
+void read_prompts(td_context *c, job *j, size_t each, refusal *r);
 
 // Jobs, and running them (job.c, engine.c).
 
 job *job_create(void);
 void job_release(job *j);
 
-// These four are the engine's. The first adds the choices to the model's batcher.
-void job_start(td_context *c, job *j);
+// These four are the engine's. The first adds choices to the model's batcher, as many as can run at once.
+void job_feed(td_context *c, job *j);
 
 // Passes on what a step has made, and returns whether the job is over. It clears a failure that is its own.
 bool job_report(td_context *c, job *j);
@@ -167,6 +189,9 @@ bool job_is_finished(const job *j);
 
 // The engine uses `c` and the batchers until it is stopped. It takes on `most_jobs` at a time.
 engine *engine_start(td_context *c, const server *s, int64_t most_jobs);
+
+// Whether it would accept a job now.
+bool engine_has_room(engine *e, refusal *r);
 
 // Once it is accepted, the connection must call engine_leave, whether or not the job has finished.
 bool engine_submit(engine *e, job *j, refusal *r);
@@ -188,7 +213,9 @@ void engine_stop(engine *e);
 // Writing replies (reply.c, scores.c).
 
 json_object *refusal_json(const refusal *r);
-void put_model(json_object *entry, const server *s, const served *model);
+json_object *health_json(engine_state state);
+json_object *model_json(const server *s, const served *model);
+json_object *models_json(const server *s);
 
 // The whole reply of a finished job.
 json_object *reply_json(job *j);

@@ -3,17 +3,23 @@
 import contextlib
 import http.client
 import json
+import re
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import openai
 from bigrams import byte_tokenizer, reciting, write_bigram
 
+from training import write_prose
+
 PATIENCE = 120  # seconds, after which something has hung
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
+LONG_CONTEXT = 1 << 21
+ENDLESS = {"prompt": "a", "max_tokens": LONG_CONTEXT, "ignore_eos": True}  # it outlasts any test
 REPLY = "Good day, world END né!"
 REPLY_TOKENS = ["Good day, wor", "ld END n", "bytes:\\xc3", "bytes:\\xa9", "!"]
 TEMPLATE = (
@@ -32,6 +38,14 @@ def write_greeter(folder, context=128):
     tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return folder
+
+
+def write_tiny_model(treadle, folder):
+    """A barely trained one, whose every logit depends on all of its prompt."""
+    shape = ["--layers", 2, "--dim", 32, "--heads", 2, "--context", 256, "--batch", 1, "--val", "none"]
+    text = write_prose(folder.with_suffix(".txt"))
+    treadle("train", text, "--out", folder, "--steps", 3, "--threads", 1, *shape)
     return folder
 
 
@@ -70,6 +84,14 @@ class Server:
         )
         return peer
 
+    def status(self, name):
+        """A number from /proc, such as VmRSS in KiB."""
+        return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+
+    def handles(self):
+        """How many threads and open files it has."""
+        return self.status("Threads"), len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+
     def await_load(self, running, waiting=0):
         wait_until(
             lambda: [self.ask("/health").body[key] for key in ("running", "waiting")] == [running, waiting]
@@ -92,9 +114,9 @@ def events_of(body):
 
 
 @contextlib.contextmanager
-def serve(treadle, *arguments, status=0, **options):
+def serve(treadle, *arguments, status=0, threads=1, **options):
     """Starts a server, and at the end checks that SIGTERM stops it with that status."""
-    command = [treadle.path, "serve", *map(str, arguments), "--port", "0", "--threads", "1", "--json"]
+    command = [treadle.path, "serve", *map(str, [*arguments, "--port", 0, "--threads", threads, "--json"])]
     with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
         try:
             yield Server(process)

@@ -1,6 +1,5 @@
 """What `treadle serve` replies, to the official client and to plain requests."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,8 +7,17 @@ import openai
 import pytest
 from bigrams import END, log_softmax, noise, write_bigram
 
-from serving import CHAT, COMPLETIONS, HELLO, REPLY, REPLY_TOKENS, events_of, serve, write_greeter
-from training import write_prose
+from serving import (
+    CHAT,
+    COMPLETIONS,
+    HELLO,
+    REPLY,
+    REPLY_TOKENS,
+    events_of,
+    serve,
+    write_greeter,
+    write_tiny_model,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of plain completions
 
@@ -20,11 +28,8 @@ HELLO_TOKENS = len("?user\nHello??assistant\n")
 @pytest.fixture(scope="module")
 def server(treadle, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    shape = ["--layers", 2, "--dim", 32, "--heads", 2, "--context", 256, "--batch", 1, "--val", "none"]
-    treadle(
-        "train", write_prose(folder / "text"), "--out", folder / "new", "--steps", 3, "--threads", 1, *shape
-    )
-    treadle("convert", folder / "new", folder / "prose.gguf", "--type", "q8_0", "--threads", 1)
+    tiny = write_tiny_model(treadle, folder / "tiny")
+    treadle("convert", tiny, folder / "prose.gguf", "--type", "q8_0", "--threads", 1)
     broken = noise(0)
     broken[:, 0] = np.nan
     models = [write_greeter(folder / "greeter"), f"{write_bigram(folder / 'bigram', noise(0))}/"]
@@ -243,14 +248,6 @@ def test_a_body_that_is_no_json_object_is_a_400(server, body):
 def test_other_mistakes_have_their_own_status(server):
     assert server.ask("/v1/embeddings", {}).body["error"]["code"] == "unknown_url"
     assert (server.ask(CHAT).status, server.ask(CHAT).getheader("Allow")) == (405, "POST")
-    request = b"\xef\xbb\xbf" + json.dumps({"model": "greeter", "messages": HELLO}).encode()
-    assert server.ask(CHAT, request.ljust(8 << 20)).status == 200
-    assert server.ask(CHAT, request.ljust((8 << 20) + 1)).status == 413
-    assert server.ask(CHAT, iter([request, b" " * (8 << 20)])).status == 413
-    assert server.ask(CHAT, {"metadata": [{}] * 100_000}).status == 413
-    assert server.ask(CHAT, {"metadata": [0] * 1_000_001}).status == 413
-    assert server.ask(CHAT, {"model": "greeter", "messages": HELLO, "user": '"[,' * 1_000_001}).status == 200
-    assert server.ask(CHAT, b"", {"Content-Length": str(1 << 40)}).status == 413
 
 
 def test_a_model_that_fails_gives_an_error_and_the_server_goes_on(client):

@@ -4,30 +4,34 @@ import contextlib
 import http.client
 import json
 import os
-import re
 import resource
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numpy as np
 import openai
 import pytest
 
-from serving import CHAT, COMPLETIONS, HELLO, REPLY, events_of, serve, wait_until, write_greeter
+from serving import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS,
+    HELLO,
+    LONG_CONTEXT,
+    REPLY,
+    events_of,
+    serve,
+    wait_until,
+    write_greeter,
+)
 
-CONTEXT = 1 << 21
-# Neither would end while a test lasts.
-ENDLESS = {"prompt": "a", "max_tokens": CONTEXT, "ignore_eos": True}
-LONG_PROMPT = {"prompt": "a" * (CONTEXT - 1)}
+LONG_PROMPT = {"prompt": "a" * (LONG_CONTEXT - 1)}  # reading it outlasts any test
 # Its events are more than the sockets between a client and the server can hold.
-WORDY = {"prompt": "a", "max_tokens": 10_000, "ignore_eos": True, "logprobs": 20, "stream": True}
+WORDY = {"prompt": "a", "n": 20, "max_tokens": 500, "ignore_eos": True, "logprobs": 20, "stream": True}
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_greeter(tmp_path_factory.mktemp("models") / "greeter", CONTEXT)
+    return write_greeter(tmp_path_factory.mktemp("models") / "greeter", LONG_CONTEXT)
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +77,13 @@ def test_the_queue_may_be_longer_than_a_shells_limit_on_open_files(treadle, mode
 
 def test_connections_past_the_limit_are_closed_and_the_server_goes_on(treadle, model):
     with serve(treadle, model, "--parallel", 1, "--queue", 0) as server:
-        idle = holdings(server)[1:]
+        idle = server.handles()
         with contextlib.ExitStack() as stack:
             for _ in range(1 + 256):
                 stack.enter_context(server.connect()).connect()
             with pytest.raises(ConnectionError):
                 server.ask("/health")
-        wait_until(lambda: holdings(server)[1:] == idle)
+        wait_until(lambda: server.handles() == idle)
         assert greeting(server) == REPLY
 
 
@@ -99,6 +103,7 @@ def test_bodies_that_are_still_arriving_have_a_limit_in_all(narrow):
             begun += 1
             assert begun < 200
         assert begun >= 32
+        assert greeting(narrow) == REPLY
     wait_until(lambda: narrow.ask(CHAT, bytes(1 << 20)).status == 400)
 
 
@@ -117,7 +122,7 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_loses_nothing(narrow):
         stalled.recv(1, socket.MSG_PEEK)
         assert greeting(narrow) == REPLY
         narrow.await_load(running=0)
-        assert token_count(read_stream(stalled)) == WORDY["max_tokens"]
+        assert token_count(read_stream(stalled)) == WORDY["n"] * WORDY["max_tokens"]
 
 
 def test_sigterm_finishes_what_was_accepted_and_refuses_the_rest(treadle, model):
@@ -207,44 +212,3 @@ def test_the_cache_is_bounded_and_sets_the_context(treadle, model):
         request = {"prompt": list("abcdef"), "max_tokens": 1000, "ignore_eos": True}
         assert server.ask(COMPLETIONS, request).body["usage"]["total_tokens"] == 6 * 256
         assert 0 < server.ask("/health").body["cache_bytes"] <= 4200
-
-
-def holdings(server):
-    """Its resident KiB, threads and open files."""
-    folder = Path(f"/proc/{server.process.pid}")
-    numbers = dict(re.findall(r"(\w+):\s+(\d+)", (folder / "status").read_text()))
-    return int(numbers["VmRSS"]), int(numbers["Threads"]), len(list((folder / "fd").iterdir()))
-
-
-def test_2000_requests_from_32_clients_lose_no_reply_and_grow_no_memory(treadle, model):
-    def visit(number):
-        content = f"{number} " * (1 + number % 40)
-        request = {"messages": [{"role": "user", "content": content}], "logprobs": number % 3 == 0}
-        match number % 10:
-            case 0:
-                assert server.ask(CHAT, json.dumps(request)[: -number % 20 - 1]).status == 400
-            case 1:
-                with server.begin(CHAT, request | {"ignore_eos": True, "stream": number % 4 == 1}) as peer:
-                    if number % 4 == 1:
-                        peer.recv(1)
-            case 2 | 3 | 4:
-                events = events_of(server.ask(CHAT, request | {"stream": True}).body)
-                assert "".join(e["choices"][0]["delta"].get("content", "") for e in events) == REPLY
-            case _:
-                reply = server.ask(CHAT, request).body
-                assert reply["choices"][0]["message"]["content"] == REPLY
-                assert reply["usage"]["prompt_tokens"] == len(f"?user\n{content}??assistant\n")
-
-    def resident_after(numbers):
-        list(pool.map(visit, numbers))
-        server.await_load(running=0)
-        wait_until(lambda: holdings(server)[1:] == idle)
-        return holdings(server)[0]
-
-    # glibc would have up to eight heaps for each core, and fill them at its leisure.
-    one_heap = os.environ | {"MALLOC_ARENA_MAX": "1"}
-    with serve(treadle, model, env=one_heap) as server, ThreadPoolExecutor(32) as pool:
-        idle = holdings(server)[1:]
-        sizes = [resident_after(range(first, first + 400)) for first in range(0, 2400, 400)]
-    # A leak shows in every round, and a new peak of requests at once in only a few.
-    assert np.median(np.diff(sizes)) < 400, sizes

@@ -111,9 +111,9 @@ static void use_dataset(void) {
 
 static void use_request(void) {
     for (int is_chat = 0; is_chat < 2; is_chat++) {
-        server s = {&lasting, 1, .reading = PTHREAD_MUTEX_INITIALIZER, .reader = c};
+        server s = {&lasting, 1};
         refusal r = {0};
-        job *j = job_read(&s, &input, is_chat, &r);
+        job *j = job_read(c, &s, &input, is_chat, &r);
         if (j) job_release(j);
         if (!j && !(r.status && *r.message)) abort();
     }
