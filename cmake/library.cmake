@@ -35,6 +35,8 @@ list(REMOVE_ITEM portable_sources ${onnx_readers})
 treadle_part(onnx SOURCES ${onnx_readers} ${onnx_messages}.c)
 target_include_directories(onnx SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 treadle_part(portable SOURCES ${portable_sources})
+set_property(SOURCE src/base/pool.c src/device/cpu/cpu.c
+             APPEND PROPERTY COMPILE_DEFINITIONS SEEKS_RACES=$<BOOL:${TREADLE_SANITIZE_THREADS}>)
 include(cmake/gpu.cmake)
 
 set(flags_generic -DISA_GENERIC_BYTES=16)

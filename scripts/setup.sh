@@ -81,15 +81,16 @@ need_llama_cpp() {
     [[ ! -d $folder/bin ]] || export LLAMA_CPP=$folder/bin
 }
 
-# Configures a folder with these CMake options, and builds $target, or else everything.
+# Configures a folder with these CMake options, and builds the words of $target, or else everything.
 build() {
-    local folder=$1
+    local folder=$1 targets
     shift
     need_packages gcc libc6-dev cmake ninja-build pkg-config libclblast-dev protobuf-c-compiler "${libraries[@]}"
     [[ $* != *TREADLE_TESTS=ON* ]] || need_packages libcmocka-dev locales libopenmpi-dev
     [[ -f $folder/CMakeCache.txt ]] || set -- -G Ninja "$@"
     cmake -S "$root" -B "$folder" --log-level=WARNING "$@" >&2
-    cmake --build "$folder" --parallel "$(nproc)" --target "${target:-all}" >&2
+    read -ra targets <<<"${target:-all}"
+    cmake --build "$folder" --parallel "$(nproc)" --target "${targets[@]}" >&2
 }
 
 # Builds build/ with the Python package, which either environment can then import.

@@ -2,12 +2,13 @@
 
 gpu_test_names='^(device|ops|graph|nn|train_(trainer|fit|group)|lm_session|format_(safetensors|npy))_'
 
-# Runs a build's C tests on one instruction set. They sync thousands of small files, which is quick in memory.
+# Runs a build's C tests on one instruction set, with any further options of ctest.
+# They sync thousands of small files, which is quick in memory.
 c_tests() {
     local folder=$1 isa=$2
     [[ ! -w /dev/shm ]] || local -x TMPDIR=/dev/shm
     say "the C tests in ${folder##*/}, on $isa"
-    (cd "$folder" && TREADLE_ISA=$isa ctest --parallel "$(nproc)" --output-on-failure --no-tests=error)
+    (cd "$folder" && TREADLE_ISA=$isa ctest --parallel "$(nproc)" --output-on-failure --no-tests=error "${@:3}")
 }
 
 c_tests_on_each_isa() {
@@ -48,6 +49,28 @@ test_native() {
 test_sanitize() {
     build "$root/build-sanitize" -DTREADLE_TESTS=ON -DTREADLE_SANITIZE=ON -DCMAKE_BUILD_TYPE=None
     c_tests_on_each_isa "$root/build-sanitize"
+}
+
+# The kernels' tests, and those of whatever else starts threads or is shared among them.
+threaded_tests=(base_pool tensor_context api_threads graph_{plan,fuse_kernels} nn_{loss,optimizer} onnx_run
+    ops_{attention,convolution,encoded,general,index,join,kernel,product,random,reduce,scan,sort,transformer}
+    lm_{adapter,batcher,convert} train_{group,trainer})
+threaded_command_tests=(cli/test_serve_{api,clients}.py
+    cli/test_serve_load.py::test_a_few_clients_of_a_threaded_engine_get_their_lone_replies
+    text/test_pipelines.py::test_a_text_shared_among_threads_has_the_ids_of_the_whole"["{gpt2,qwen,llama2}"]"
+    text/test_training.py::test_the_merges_are_those_that_tokenizers_learns"[3]")
+
+# A race ends its program with a status that no test expects. AVX2 has the integer tilings, which plain C lacks.
+test_threads() {
+    local folder=$root/build-threads isa=generic names
+    local -x TSAN_OPTIONS="halt_on_error=1 die_after_fork=0"
+    ! grep -qw avx2 /proc/cpuinfo || isa=avx2
+    need_tools
+    target="treadle_command ${threaded_tests[*]/%/_test}" build "$folder" -DTREADLE_TESTS=ON \
+        -DTREADLE_SANITIZE_THREADS=ON -DCMAKE_BUILD_TYPE=None -DTREADLE_KERNELS=$isa -DTREADLE_CUDA=OFF
+    names=${threaded_tests[*]}
+    c_tests "$folder" $isa --tests-regex "^(${names// /|})_test$"
+    TREADLE=$folder/treadle "$tools/bin/python" -m pytest "${threaded_command_tests[@]/#/$root/tests/}"
 }
 
 # Clang builds this one, since it evaluates a call's arguments in the other order from GCC.
@@ -106,9 +129,9 @@ run_test() {
     local suite
     for suite in "${@:-native}"; do
         case $suite in
-        native | sanitize | wide | neon | opencl) "test_$suite" ;;
-        all) run_test native sanitize wide neon opencl ;;
-        *) refuse "no suite \"$suite\"; choose from native, sanitize, wide, neon, opencl, all" ;;
+        native | sanitize | threads | wide | neon | opencl) "test_$suite" ;;
+        all) run_test native sanitize threads wide neon opencl ;;
+        *) refuse "no suite \"$suite\"; choose from native, sanitize, threads, wide, neon, opencl, all" ;;
         esac
     done
 }

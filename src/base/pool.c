@@ -14,9 +14,10 @@
 #include "base/numbers.h"
 #include "base/system.h"
 
-#define IDLE_SPIN_SECONDS 300e-6
+// SEEKS_RACES is set under ThreadSanitizer, where work is too slow for spinning to pay.
+#define IDLE_SPIN_SECONDS (SEEKS_RACES ? 0 : 300e-6)
 #define BARRIER_SPIN_SECONDS 40e-6
-#define BARRIER_SPINS 100
+#define BARRIER_SPINS (SEEKS_RACES ? 0 : 100)
 #define MOVE_INTERVAL_SECONDS 20e-3
 
 // A count that threads wait to see move.
@@ -116,8 +117,14 @@ void team_barrier(team *t) {
     event_signal(&p->barrier_passed);
 }
 
+// Tasks dealt round in turn need no shared count. They also keep one quick member from taking them all, which
+// would hide a race between two.
+static int64_t next_dealt(team *t) {
+    return t->index + t->count * t->claimed++;
+}
+
 int64_t team_claim(team *t) {
-    if (t->count == 1) return t->claimed++;
+    if (t->count == 1 || SEEKS_RACES) return next_dealt(t);
     return atomic_fetch_add_explicit(&t->pool->next_task, 1, memory_order_relaxed);
 }
 
@@ -133,9 +140,11 @@ share team_share(const team *t, int64_t total, int64_t unit) {
 }
 
 int64_t team_next(team *t, int64_t total) {
-    if (t->count == 1) return t->claimed < total ? t->claimed++ : -1;
     // Helping costs each member a cache miss for every other, which one task each cannot repay.
-    if (total <= t->count) return t->claimed++ == 0 && t->index < total ? t->index : -1;
+    if (t->count == 1 || total <= t->count || SEEKS_RACES) {
+        int64_t task = next_dealt(t);
+        return task < total ? task : -1;
+    }
     for (; t->emptied < t->count; t->emptied++) {
         int owner = (t->index + t->emptied) % t->count;
         share s = even_share(total, 1, owner, t->count);

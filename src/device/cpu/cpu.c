@@ -13,8 +13,9 @@
 #include "device/cpu/profile.h"
 
 // A launch's cost is a rough count of one thread's nanoseconds. Below the first figure a barrier eats the
-// gain of sharing it out, and below the second waking the pool does.
-static const float WORTH_SHARING = 3e3f, WORTH_WAKING = 25e3f;
+// gain of sharing it out, and below the second waking the pool does. Under ThreadSanitizer all
+// are shared, so that small tests can show a kernel's races.
+static const float WORTH_SHARING = SEEKS_RACES ? 0 : 3e3f, WORTH_WAKING = SEEKS_RACES ? 0 : 25e3f;
 
 // A user's kernel often runs step after step, which keeps the pool awake once it has been woken. A step is
 // then shared from the first cost on, after steps of the second cost in all have come this closely.
