@@ -190,5 +190,5 @@ def test_hundreds_of_clients_get_their_lone_replies_and_leave_nothing_behind(tre
             wait_until(lambda: crowd.server.handles() == idle)
             sizes.append(crowd.server.status("VmRSS"))
         print(f"\nresident KiB after each round: {sizes}; threads and files: {idle}")
-        # A leak shows in every round, and a new peak of requests at once in only a few.
-        assert np.median(np.diff(sizes)) < 400, sizes
+        # A leak shows in every round, and a new peak of requests at once in only some.
+        assert min(np.diff(sizes)) < 200, sizes
