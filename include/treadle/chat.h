@@ -34,8 +34,8 @@ void td_chat_destroy(td_context *c, td_chat *chat);
 td_generation td_chat_reply(td_context *c, td_chat *chat, const char *message, td_generate_options options);
 
 typedef struct td_chat_summary {
-    const td_message
-        *messages; // borrowed until the chat changes: the system prompt if any, and the exchanges
+    // The system prompt if any, and the exchanges. They are borrowed until the chat changes.
+    const td_message *messages;
     size_t count;
     size_t exchanges; // each is a message and its reply
     size_t left_out;  // the oldest of those, which the model no longer sees

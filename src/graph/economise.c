@@ -4,7 +4,7 @@
 
 // Per value: whether some operand stands in the way of bf16.
 static void mark_wide(const step *s, bool *wide) {
-    const program *p = step_program((step *)s);
+    const program *p = step_program(s);
     unsigned can_write = p && p->length < PROGRAM_LENGTH - PROGRAM_OUTPUTS ? ~0u : s->op.writes_bf16;
     for (int i = 0; i < s->input_count; i++)
         if (s->inputs[i].value != ABSENT && !(s->op.rounds_inputs >> i & 1)) wide[s->inputs[i].value] = true;

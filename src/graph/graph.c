@@ -65,7 +65,7 @@ void graph_remove(graph *g, int position) {
     g->steps.items[position] = NULL;
 }
 
-program *step_program(step *s) {
+program *step_program(const step *s) {
     if (step_is_product(s)) return &((product_options *)s->options)->epilogue;
     return s->op.kernel == KERNEL_MAP ? (program *)s->options : NULL;
 }

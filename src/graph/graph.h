@@ -56,14 +56,14 @@ step *step_copy(graph *g, const step *s);
 void graph_remove(graph *g, int position);
 
 // The program of a map step or the epilogue of a product; NULL for any other step.
-program *step_program(step *s);
+program *step_program(const step *s);
 
 // Input i of a product is input i - 1 of its epilogue, whose input 0 is the product itself.
 static inline bool step_is_product(const step *s) {
     return s->op.kernel == KERNEL_PRODUCT;
 }
 
-static inline bool step_is_copy(step *s) {
+static inline bool step_is_copy(const step *s) {
     return s->op.kernel == KERNEL_MAP && step_program(s)->length == 1 && s->output_count == 1;
 }
 

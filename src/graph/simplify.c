@@ -24,7 +24,7 @@ static uint64_t step_hash(const step *s) {
     uint64_t hash = s->op.kernel;
     for (int i = 0; i < s->input_count; i++)
         hash = hash * 1000003 + (uint64_t)s->inputs[i].value;
-    const program *p = step_program((step *)s);
+    const program *p = step_program(s);
     return p ? hash * 1000003 + p->code[p->results[0]].function : hash;
 }
 

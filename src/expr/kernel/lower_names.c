@@ -62,8 +62,8 @@ void write_cell(lowering *l, int number, int element, int value) {
     const binding *v = &l->bindings[number];
     if (!value) return;
     if (s->kind == SYMBOL_OUTPUT && s->type == TYPE_OPEN) widen_output(l, s, value_dtype(l, value));
-    if (s->kind != SYMBOL_OUTPUT)
-        value = build_cast(b, value, v->dtype); // an output is rounded once, at the end
+    // An output is rounded once, at the end.
+    if (s->kind != SYMBOL_OUTPUT) value = build_cast(b, value, v->dtype);
     value = build_cast(b, value, widened_float(v->dtype));
     if (l->active != v->mask)
         value = build_apply(b, FUNCTION_where, l->active, value, read_cell(l, number, element));

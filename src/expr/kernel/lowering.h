@@ -48,7 +48,7 @@ typedef struct lowering {
 
     int active;              // bool: the points that have come this way
     int continued;           // and those that have skipped the rest of the innermost loop's turn
-    unsigned jumps;          // bit (kind - PHRASE_BREAK): such a statement has been passed
+    unsigned jumps;          // a bit for each of break, continue and return that has been passed
     int loops;               // real ones, around this place
     int unrolling;           // the outermost loop that is being written out, or 0
     int64_t effort;          // phrases visited, in all passes

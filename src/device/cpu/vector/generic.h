@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "device/cpu/vector/unmasked.h"
+
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
@@ -46,16 +48,6 @@ INLINE ivec vec_nearest(vec x) {
     for (int i = 0; i < LANES; i++)
         nearest[i] = (int32_t)lrintf(x[i]);
     return nearest;
-}
-
-INLINE vec vec_load_first(const void *p, int64_t n) {
-    vec x = {0};
-    memcpy(&x, p, (size_t)n * sizeof(float));
-    return x;
-}
-
-INLINE void vec_store_first(void *p, vec x, int64_t n) {
-    memcpy(p, &x, (size_t)n * sizeof(float));
 }
 
 INLINE float vec_sum(vec x) {

@@ -3,6 +3,8 @@
 
 #include <arm_neon.h>
 
+#include "device/cpu/vector/unmasked.h"
+
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return vfmaq_f32(c, a, b);
 }
@@ -33,16 +35,6 @@ INLINE vec vec_sqrt(vec x) {
 
 INLINE ivec vec_nearest(vec x) {
     return vcvtnq_s32_f32(x);
-}
-
-INLINE vec vec_load_first(const void *p, int64_t n) {
-    vec x = {0};
-    memcpy(&x, p, (size_t)n * sizeof(float));
-    return x;
-}
-
-INLINE void vec_store_first(void *p, vec x, int64_t n) {
-    memcpy(p, &x, (size_t)n * sizeof(float));
 }
 
 INLINE float vec_sum(vec x) {

@@ -91,8 +91,8 @@ static void compose_backward(cudnn_graph *g, const attention_request *r) {
     graph_tensor log_sums = graph_stored(g, SLOT_LOG_SUMS, CUDNN_DATA_FLOAT, rows);
     graph_tensor deltas = graph_stored(g, SLOT_DELTAS, CUDNN_DATA_FLOAT, rows);
     graph_tensor dq_sums = graph_stored(g, SLOT_DQ_SUMS, CUDNN_DATA_FLOAT, for_queries(r, r->width));
-    graph_tensor scale = graph_constant(g, r->scale),
-                 kept = graph_constant(g, 1); // the share that dropout leaves
+    graph_tensor scale = graph_constant(g, r->scale);
+    graph_tensor kept = graph_constant(g, 1); // the share that dropout leaves
 
     graph_tensor terms = graph_apply(g, floats(g, for_queries(r, r->value_width)),
                                      (graph_function){CUDNN_POINTWISE_MUL, dy, y});

@@ -42,9 +42,9 @@ KERNEL void list_writes(BUFFER(indices), BUFFER(items), int32_t index_dtype, int
                         int64_t size, int64_t stride) {
     FOR_EACH(i, count) {
         offsets at = walk_offsets(&writes, i);
-        DATA(item, items)
-        [i].key = (uint64_t)indexed_offset(DATA(char, indices), index_dtype, at, size, stride);
-        DATA(item, items)[i].position = at.of[WALK_PLAIN];
+        item listed = {(uint64_t)indexed_offset(DATA(char, indices), index_dtype, at, size, stride),
+                       at.of[WALK_PLAIN]};
+        DATA(item, items)[i] = listed;
     }
 }
 

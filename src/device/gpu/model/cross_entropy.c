@@ -46,8 +46,7 @@ void gpu_cross_entropy(gpu *g, const launch *l) {
          has_gradient = out[DX].layout || out[DWEIGHT].layout;
     int64_t tokens = in[X].layout->sizes[0], width = in[X].layout->sizes[1];
     int64_t vocabulary = in[WEIGHT].layout->sizes[0], stride = round_up(vocabulary, UNIT);
-    int64_t logits_bytes =
-        g->kind == GPU_CUDA ? 512 << 20 : 64 << 20; // tensor cores need more rows to fill them
+    int64_t logits_bytes = g->kind == GPU_CUDA ? 512 << 20 : 64 << 20; // tensor cores need many rows
     int64_t most = larger(round_down(logits_bytes / (int64_t)sizeof(float) / stride, UNIT), UNIT);
     int64_t block = tokens <= most ? tokens : round_up(divide_up(tokens, divide_up(tokens, most)), UNIT);
 

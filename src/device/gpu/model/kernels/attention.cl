@@ -46,8 +46,8 @@ INLINE void gather_block(float *sums, float *cells, LOCAL workspace *w, LOCAL so
         cells[cell] = seen ? cells[cell] * (p->scale * LOG2_E) : -INFINITY;
     }
     FOR_FIRST_CELLS(cell)
-    s->slots[OWN_SLOT][cell_row(cell)] =
-        fmax(fmax(cells[cell], cells[cell + 1]), fmax(cells[cell + 4], cells[cell + 5]));
+        s->slots[OWN_SLOT][cell_row(cell)] =
+            fmax(fmax(cells[cell], cells[cell + 1]), fmax(cells[cell + 4], cells[cell + 5]));
     BARRIER();
     if (THREAD < TILE_ROWS) {
         float top = LOWEST_FLOAT, largest = s->largest[THREAD];
@@ -60,14 +60,16 @@ INLINE void gather_block(float *sums, float *cells, LOCAL workspace *w, LOCAL so
     BARRIER();
 
     float block_sums[CELLS];
-    FOR_CELLS(cell) cells[cell] = exp2(cells[cell] - s->block_largest[cell_row(cell)]), block_sums[cell] = 0;
+    FOR_CELLS(cell)
+        cells[cell] = exp2(cells[cell] - s->block_largest[cell_row(cell)]), block_sums[cell] = 0;
     FOR_FIRST_CELLS(cell)
-    s->slots[OWN_SLOT][cell_row(cell)] =
-        (cells[cell] + cells[cell + 1]) + (cells[cell + 4] + cells[cell + 5]);
+        s->slots[OWN_SLOT][cell_row(cell)] =
+            (cells[cell] + cells[cell + 1]) + (cells[cell + 4] + cells[cell + 5]);
     add_weighted_lines(block_sums, w, cells, values, first_column, p->value_width, p->rounded);
-    FOR_CELLS(cell) // another sequence's values may be NaN, which no weight of 0 would hide
-    if (holds(rows, cell_row(cell)))
-        sums[cell] = join(s->joinings[cell_row(cell)], sums[cell], block_sums[cell]);
+    // Another sequence's values may be NaN, which no weight of 0 would hide.
+    FOR_CELLS(cell)
+        if (holds(rows, cell_row(cell)))
+            sums[cell] = join(s->joinings[cell_row(cell)], sums[cell], block_sums[cell]);
     if (THREAD < TILE_ROWS) {
         float divisor = 0;
         for (int slot = 0; slot < SLOTS; slot++)
@@ -133,7 +135,8 @@ KERNEL void attend(BUFFER(y), BUFFER(log_sums), BUFFER(parts), BUFFER(q), BUFFER
     describe_rows(&w, &p, DATA(int32_t, bounds), DATA(int64_t, fault), kv_head, tile * p.rows_a_group, count);
     if (THREAD < TILE_ROWS) s.largest[THREAD] = LOWEST_FLOAT, s.divisors[THREAD] = 0;
     float sums[CELLS], cells[CELLS];
-    FOR_CELLS(cell) sums[cell] = 0;
+    FOR_CELLS(cell)
+        sums[cell] = 0;
     BARRIER();
 
     GLOBAL const int32_t *owners = DATA(int32_t, sequences);
@@ -162,11 +165,11 @@ KERNEL void attend(BUFFER(y), BUFFER(log_sums), BUFFER(parts), BUFFER(q), BUFFER
         return;
     }
     FOR_CELLS(cell)
-    sums[cell] = is_empty(w.visible[cell_row(cell)]) ? 0 : sums[cell] / s.divisors[cell_row(cell)];
+        sums[cell] = is_empty(w.visible[cell_row(cell)]) ? 0 : sums[cell] / s.divisors[cell_row(cell)];
     store_cells(DATA(char, y), p.y, w.rows, sums, first_column, p.value_width);
-    if (leads && PRESENT(log_sums)) DATA(float, log_sums)
-    [start_of(p.log_sums, w.rows[THREAD])] =
-        log_sum(w.visible[THREAD], s.largest[THREAD], s.divisors[THREAD]);
+    if (!leads || !PRESENT(log_sums)) return;
+    float total = log_sum(w.visible[THREAD], s.largest[THREAD], s.divisors[THREAD]);
+    DATA(float, log_sums)[start_of(p.log_sums, w.rows[THREAD])] = total;
 }
 
 KERNEL void join_parts(BUFFER(y), BUFFER(log_sums), BUFFER(parts), BUFFER(bounds), attention_shape p,

@@ -26,7 +26,8 @@ KERNEL void survey_rows(BUFFER(seen), BUFFER(y), OPERANDS) {
     for (int i = 0; row.token >= 0 && i < p.value_width; i += PACK) {
         load_pack(result, DATA(char, y), (int)p.y.dtype, start_of(p.y, row) + i);
         load_pack(given, DATA(char, dy), (int)p.dy.dtype, start_of(p.dy, row) + i);
-        FOR_PACK(j) delta = fma(round_if(p.rounded, result[j]), round_if(p.rounded, given[j]), delta);
+        FOR_PACK(j)
+            delta = fma(round_if(p.rounded, result[j]), round_if(p.rounded, given[j]), delta);
     }
     if (row.token >= 0) DATA(float, deltas)[delta_index(&p, row)] = delta;
     BARRIER();
@@ -64,7 +65,8 @@ KERNEL void query_gradient(BUFFER(dq), OPERANDS) {
     describe_rows(&w, &p, DATA(int32_t, bounds), DATA(int64_t, fault), kv_head, tile * TILE_ROWS, TILE_ROWS);
     fetch_totals(totals, &w, &p, DATA(float, log_sums), DATA(float, deltas));
     float sums[CELLS], scores[CELLS], slopes[CELLS];
-    FOR_CELLS(cell) sums[cell] = 0;
+    FOR_CELLS(cell)
+        sums[cell] = 0;
     BARRIER();
 
     span seen = keys_seen(&w, 0, TILE_ROWS);
@@ -75,8 +77,8 @@ KERNEL void query_gradient(BUFFER(dq), OPERANDS) {
         multiply_lines(slopes, &w, lines_of(DATA(char, dy), p.dy, w.rows),
                        lines_of(DATA(char, v), p.v, w.keys), p.value_width, p.rounded);
         FOR_CELLS(cell)
-        weigh(scores + cell, slopes + cell, holds(w.visible[cell_row(cell)], start + cell_column(cell)),
-              totals[cell_row(cell)], p.scale);
+            weigh(scores + cell, slopes + cell, holds(w.visible[cell_row(cell)], start + cell_column(cell)),
+                  totals[cell_row(cell)], p.scale);
         add_weighted_lines(sums, &w, slopes, keys, first_column, p.width, p.rounded);
     }
     store_cells(DATA(char, dq), p.dq, w.rows, sums, first_column, p.width);
@@ -100,7 +102,8 @@ KERNEL void key_gradients(BUFFER(dk), BUFFER(dv), BUFFER(seen), OPERANDS) {
     span own = {(int32_t)tile * TILE_ROWS, (int32_t)smaller((tile + 1) * TILE_ROWS, p.keys)};
     describe_keys(&w, kv_head, own, own.first, own.first);
     float key_sums[CELLS], value_sums[CELLS], scores[CELLS], slopes[CELLS];
-    FOR_CELLS(cell) key_sums[cell] = value_sums[cell] = 0;
+    FOR_CELLS(cell)
+        key_sums[cell] = value_sums[cell] = 0;
     BARRIER();
 
     lines queries = lines_of(DATA(char, q), p.q, w.rows), given = lines_of(DATA(char, dy), p.dy, w.rows);
@@ -112,8 +115,9 @@ KERNEL void key_gradients(BUFFER(dk), BUFFER(dv), BUFFER(seen), OPERANDS) {
         multiply_lines(scores, &w, lines_of(DATA(char, k), p.k, w.keys), queries, p.width, p.rounded);
         multiply_lines(slopes, &w, lines_of(DATA(char, v), p.v, w.keys), given, p.value_width, p.rounded);
         FOR_CELLS(cell)
-        weigh(scores + cell, slopes + cell, holds(w.visible[cell_column(cell)], own.first + cell_row(cell)),
-              totals[cell_column(cell)], p.scale);
+            weigh(scores + cell, slopes + cell,
+                  holds(w.visible[cell_column(cell)], own.first + cell_row(cell)), totals[cell_column(cell)],
+                  p.scale);
         add_weighted_lines(value_sums, &w, scores, given, first_column, p.value_width, p.rounded);
         add_weighted_lines(key_sums, &w, slopes, queries, first_column, p.width, p.rounded);
     }

@@ -126,7 +126,8 @@ INLINE void load_tile(LOCAL float *tile, int count, lines from, int first, int w
 
 // cells = each of a's lines times each of b's. Like the next, it begins by waiting for the whole group.
 INLINE void multiply_lines(float *cells, LOCAL workspace *w, lines a, lines b, int width, bool rounded) {
-    FOR_CELLS(cell) cells[cell] = 0;
+    FOR_CELLS(cell)
+        cells[cell] = 0;
     int first = 0;
     do {
         BARRIER();
@@ -141,7 +142,8 @@ INLINE void multiply_lines(float *cells, LOCAL workspace *w, lines a, lines b, i
 INLINE void add_weighted_lines(float *sums, LOCAL workspace *w, const float *weights, lines b, int first,
                                int width, bool rounded) {
     BARRIER();
-    FOR_CELLS(cell) w->left[cell_row(cell) * PITCH + cell_column(cell)] = round_if(rounded, weights[cell]);
+    FOR_CELLS(cell)
+        w->left[cell_row(cell) * PITCH + cell_column(cell)] = round_if(rounded, weights[cell]);
     load_tile(w->right, BLOCK, b, first, width, rounded);
     BARRIER();
     if (first + THREAD / 32 * 16 < width)

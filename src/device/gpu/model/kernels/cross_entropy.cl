@@ -6,7 +6,8 @@
 
 INLINE void load_logits(float *to, GLOBAL const float *row, int64_t i, int64_t vocabulary) {
     load_pack(to, row, TD_F32, i);
-    FOR_PACK(j) to[j] = i + j < vocabulary ? to[j] : -INFINITY;
+    FOR_PACK(j)
+        to[j] = i + j < vocabulary ? to[j] : -INFINITY;
 }
 
 // `gradients` may be the logits' own memory. The padding of its rows gets zeros.
@@ -24,9 +25,11 @@ KERNEL void score_tokens(BUFFER(losses), BUFFER(gradients), int32_t gradient_dty
     FOURFOLD FOR_PACKS(i, stride) {
         load_logits(x, row, i, vocabulary);
         float before = largest;
-        FOR_PACK(j) largest = fmax(largest, x[j]);
+        FOR_PACK(j)
+            largest = fmax(largest, x[j]);
         sum *= exp2((before - largest) * LOG2_E);
-        FOR_PACK(j) sum += exp2((x[j] - largest) * LOG2_E);
+        FOR_PACK(j)
+            sum += exp2((x[j] - largest) * LOG2_E);
     }
     float top = group_max(room, largest), total = group_sum(room, sum * exp2((largest - top) * LOG2_E));
     if (THREAD == 0) DATA(float, losses)[GROUP_X] = counts ? top - chosen + log(total) : 0;
@@ -38,7 +41,7 @@ KERNEL void score_tokens(BUFFER(losses), BUFFER(gradients), int32_t gradient_dty
         int64_t i = stride - PACK - back;
         load_logits(x, row, i, vocabulary);
         FOR_PACK(j)
-        x[j] = counts ? (exp2((x[j] - top) * LOG2_E) - (i + j == target ? total : 0)) * factor : 0;
+            x[j] = counts ? (exp2((x[j] - top) * LOG2_E) - (i + j == target ? total : 0)) * factor : 0;
         store_pack(DATA(char, gradients), gradient_dtype, GROUP_X * stride + i, x);
     }
 }

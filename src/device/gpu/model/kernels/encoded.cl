@@ -74,7 +74,7 @@ KERNEL void read_rows(BUFFER(out), int64_t out_stride, BUFFER(table), quantised_
         return;
     }
     GLOBAL const char *row = DATA(char, table) + id * q.pitch;
+    GLOBAL float *to = DATA(float, out) + GROUP_X * out_stride;
     for (int64_t column = THREAD; column < columns; column += THREADS)
-        DATA(float, out)
-    [GROUP_X * out_stride + column] = q.bits ? decode(row, &q, (int)column) : load_float(row, dtype, column);
+        to[column] = q.bits ? decode(row, &q, (int)column) : load_float(row, dtype, column);
 }

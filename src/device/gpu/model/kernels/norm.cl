@@ -11,14 +11,17 @@ typedef struct measure {
 INLINE measure measure_row(LOCAL float *room, GLOBAL const float *row, int64_t width, float epsilon,
                            int centred) {
     float x[PACK], sum = 0, squares = 0;
-    if (centred) FOR_PACKS(i, width) {
+    if (centred)
+        FOR_PACKS(i, width) {
             load_pack(x, row, TD_F32, i);
-            FOR_PACK(j) sum += x[j];
+            FOR_PACK(j)
+                sum += x[j];
         }
     float mean = group_sum(room, sum) / (float)width;
     FOR_PACKS(i, width) {
         load_pack(x, row, TD_F32, i);
-        FOR_PACK(j) squares = fma(x[j] - mean, x[j] - mean, squares);
+        FOR_PACK(j)
+            squares = fma(x[j] - mean, x[j] - mean, squares);
     }
     measure m = {mean, 1 / sqrt(group_sum(room, squares) / (float)width + epsilon)};
     return m;
@@ -33,10 +36,12 @@ KERNEL void normalise(BUFFER(y), int64_t y_stride, int32_t y_dtype, BUFFER(x), i
         float values[PACK], other[PACK];
         load_pack(values, row, TD_F32, i);
         load_pack(other, DATA(float, weight), TD_F32, i);
-        FOR_PACK(j) values[j] = (values[j] - m.mean) * m.factor * other[j];
+        FOR_PACK(j)
+            values[j] = (values[j] - m.mean) * m.factor * other[j];
         if (PRESENT(bias)) {
             load_pack(other, DATA(float, bias), TD_F32, i);
-            FOR_PACK(j) values[j] += other[j];
+            FOR_PACK(j)
+                values[j] += other[j];
         }
         store_pack(DATA(char, y), y_dtype, GROUP_X * y_stride + i, values);
     }
@@ -44,9 +49,11 @@ KERNEL void normalise(BUFFER(y), int64_t y_stride, int32_t y_dtype, BUFFER(x), i
 
 INLINE void add_pack(GLOBAL float *sums, int64_t i, const float *terms, bool first) {
     float total[PACK];
-    FOR_PACK(j) total[j] = 0;
+    FOR_PACK(j)
+        total[j] = 0;
     if (!first) load_pack(total, sums, TD_F32, i);
-    FOR_PACK(j) total[j] += terms[j];
+    FOR_PACK(j)
+        total[j] += terms[j];
     store_pack(sums, TD_F32, i, total);
 }
 
@@ -81,10 +88,12 @@ KERNEL void norm_gradient(BUFFER(dx), int64_t dx_stride, BUFFER(weight_sums), BU
             load_pack(values, in, TD_F32, i);
             load_pack(d, given, TD_F32, i);
             load_pack(w, DATA(float, weight), TD_F32, i);
-            FOR_PACK(j) values[j] = (d[j] * w[j] - mean - (values[j] - m.mean) * slope) * m.factor;
+            FOR_PACK(j)
+                values[j] = (d[j] * w[j] - mean - (values[j] - m.mean) * slope) * m.factor;
             if (PRESENT(addend)) {
                 load_pack(d, DATA(float, addend), TD_F32, row * addend_stride + i);
-                FOR_PACK(j) values[j] += d[j];
+                FOR_PACK(j)
+                    values[j] += d[j];
             }
             store_pack(DATA(float, dx), TD_F32, row * dx_stride + i, values);
         }

@@ -56,7 +56,8 @@ static inline void store_pack(GLOBAL void *data, int dtype, int64_t i, const flo
         *(GLOBAL float4 *)((GLOBAL float *)data + i) = make_float4(from[0], from[1], from[2], from[3]);
     } else {
         uint64_t halves = 0;
-        FOR_PACK(j) halves |= (uint64_t)bf16_narrow(from[j]) << 16 * j;
+        FOR_PACK(j)
+            halves |= (uint64_t)bf16_narrow(from[j]) << 16 * j;
         *(GLOBAL uint64_t *)((GLOBAL uint16_t *)data + i) = halves;
     }
 #endif

@@ -41,7 +41,8 @@ KERNEL void multiply(BUFFER(a), BUFFER(b), PRODUCT_ENDING) {
     corner c = group_corner(&p, TILE_ROWS, TILE_COLUMNS);
     matrix_layout turned = {p.b.batch_stride, p.b.column_stride, p.b.row_stride, p.b.dtype};
     number totals[CELLS], sums[CELLS];
-    FOR_CELLS(cell) totals[cell] = sums[cell] = 0;
+    FOR_CELLS(cell)
+        totals[cell] = sums[cell] = 0;
 
     for (int64_t done = 0, at = 0; done < p.depth; done += SLICE) {
         int depth = (int)smaller(p.depth - at, SLICE);
@@ -54,7 +55,8 @@ KERNEL void multiply(BUFFER(a), BUFFER(b), PRODUCT_ENDING) {
         at += STRANDS * SLICE;
         if (at >= p.depth) { // on to the next strand
             at = at % (STRANDS * SLICE) + SLICE;
-            FOR_CELLS(cell) totals[cell] += sums[cell], sums[cell] = 0;
+            FOR_CELLS(cell)
+                totals[cell] += sums[cell], sums[cell] = 0;
         }
         BARRIER();
     }

@@ -42,7 +42,8 @@ enum { STRAND_PITCH = (STRANDS + 1) * THIN_COLUMNS, STRAND_ROOM = THIN_ROWS * ST
 
 INLINE void finish_strands(GLOBAL char *out, GLOBAL const char *first, GLOBAL const char *second,
                            const product_shape *p, corner c, LOCAL float *room, const float *sums) {
-    FOR_THIN_ROWS(row) room[row * STRAND_PITCH + THREAD] = sums[row];
+    FOR_THIN_ROWS(row)
+        room[row * STRAND_PITCH + THREAD] = sums[row];
     BARRIER();
     int row = THREAD / THIN_COLUMNS;
     if (row >= (ONE_ROW ? 1 : THIN_ROWS)) return;

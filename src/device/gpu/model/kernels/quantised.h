@@ -6,8 +6,8 @@
 #pragma once
 
 typedef struct quantised_rows {
-    int64_t pitch, high_at, scales_at, minima_at, group_scales_at,
-        group_minima_at; // bytes; the low plane is first
+    // In bytes. The low plane is first.
+    int64_t pitch, high_at, scales_at, minima_at, group_scales_at, group_minima_at;
     int32_t bits, zero, has_minimum;
     int32_t block_slices, slice_groups; // 1 or 8, and 1 or 2
 } quantised_rows;

@@ -74,7 +74,8 @@ KERNEL void multiply_quantised(BUFFER(codes), BUFFER(measures), BUFFER(b), quant
     GLOBAL const char *weights = DATA(char, b) + smaller(c.column + OWN_COLUMN, p.columns - 1) * q.pitch;
     int slices = (int)(p.depth / SLICE);
     float sums[THIN_ROWS];
-    FOR_THIN_ROWS(row) sums[row] = 0;
+    FOR_THIN_ROWS(row)
+        sums[row] = 0;
 
     for (int slice = OWN_STRAND; slice < slices; slice += STRANDS) {
         uint32_t words[SLICE_WORDS], x[SLICE_WORDS];

@@ -13,7 +13,8 @@ KERNEL void multiply_thin(BUFFER(a), BUFFER(b), PRODUCT_ENDING) {
     corner c = group_corner(&p, THIN_ROWS, THIN_COLUMNS);
     int64_t column = smaller(c.column + OWN_COLUMN, p.columns - 1);
     float sums[THIN_ROWS];
-    FOR_THIN_ROWS(row) sums[row] = 0;
+    FOR_THIN_ROWS(row)
+        sums[row] = 0;
 
     for (int64_t at = OWN_STRAND * SLICE; at < p.depth; at += STRANDS * SLICE) {
         // Past the depth the last pack is read again, so that no load waits on a branch.
@@ -29,7 +30,9 @@ KERNEL void multiply_thin(BUFFER(a), BUFFER(b), PRODUCT_ENDING) {
                 float x[PACK];
                 load_pack(x, DATA(char, a), TD_F32,
                           element_at(p.a, c, c.row + row, at) + min(i, last) * a_step);
-                if (i <= last) FOR_PACK(j) sums[row] = fma(x[j], weights[i + j], sums[row]);
+                if (i <= last)
+                    FOR_PACK(j)
+                        sums[row] = fma(x[j], weights[i + j], sums[row]);
             }
         }
     }

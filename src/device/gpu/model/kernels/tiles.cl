@@ -73,6 +73,6 @@ INLINE void multiply_tiles(number *sums, LOCAL const number *a, int a_pitch, LOC
 #endif
     for (int at = 0; at < depth; at++)
         FOR_CELLS(cell)
-    sums[cell] = multiply_add(a[cell_row(cell) * a_pitch + at],
-                              b[cell_column(cell) * b_column_pitch + at * b_depth_pitch], sums[cell]);
+            sums[cell] = multiply_add(a[cell_row(cell) * a_pitch + at],
+                                      b[cell_column(cell) * b_column_pitch + at * b_depth_pitch], sums[cell]);
 }

@@ -9,7 +9,8 @@ KERNEL void add_up(BUFFER(sums), BUFFER(x), int64_t count, int32_t squares) {
     FOR_EACH(i, count / PACK) {
         float values[PACK];
         load_pack(values, DATA(float, x), TD_F32, i * PACK);
-        FOR_PACK(j) sum = fma(values[j], squares ? values[j] : 1, sum);
+        FOR_PACK(j)
+            sum = fma(values[j], squares ? values[j] : 1, sum);
     }
     sum = group_sum(room, sum);
     if (THREAD == 0) DATA(float, sums)[GROUP_X] = sum;
@@ -63,7 +64,8 @@ KERNEL void update(BUFFER(weights), BUFFER(first), BUFFER(second), BUFFER(gradie
             }
             store_pack(DATA(float, second), TD_F32, i, squares);
         }
-        FOR_PACK(j) w[j] = w[j] * f.decay - direction[j] * f.rate;
+        FOR_PACK(j)
+            w[j] = w[j] * f.decay - direction[j] * f.rate;
         store_pack(DATA(float, weights), TD_F32, i, w);
     }
 }
