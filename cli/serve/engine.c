@@ -51,7 +51,7 @@ static void retire(engine *e, job **link) {
     pthread_mutex_lock(&e->lock);
     e->job_count--;
     pthread_mutex_unlock(&e->lock);
-    job_announce(j); // only now, so that a client's next request finds the room that this one had
+    job_close(j); // only now, so that a client's next request finds the room that this one had
     job_release(j);
 }
 

@@ -85,7 +85,10 @@ void job_stop(td_context *c, job *j) {
     pthread_mutex_unlock(&j->lock);
 }
 
-void job_announce(const job *j) {
+void job_close(job *j) {
+    pthread_mutex_lock(&j->lock);
+    j->closed = true;
+    pthread_mutex_unlock(&j->lock);
     eventfd_write(j->news, 1);
 }
 
@@ -112,7 +115,7 @@ bool job_report(td_context *c, job *j) {
         }
     }
     bool over = j->ended == j->choice_count;
-    if (j->has_news && j->streams && !over) job_announce(j);
+    if (j->has_news && j->streams && !over) eventfd_write(j->news, 1);
     j->has_news = false;
     return over;
 }
@@ -134,12 +137,7 @@ bool job_wait(job *j, int socket, refusal *r) {
     for (size_t i = 0; i < j->choice_count; i++)
         take(&j->choices[i].taken, &j->choices[i].made);
     *r = j->failure;
+    j->all_taken = j->closed;
     pthread_mutex_unlock(&j->lock);
-    return true;
-}
-
-bool job_is_finished(const job *j) {
-    for (size_t i = 0; i < j->choice_count; i++)
-        if (!j->choices[i].taken.finished) return false;
     return true;
 }

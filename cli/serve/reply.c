@@ -147,7 +147,7 @@ bool add_events(buffer *events, job *j, const refusal *r) {
         if (k->text_written < k->taken.text.size || (j->is_chat && !k->opened)) add_chunk(events, k, false);
         if (k->taken.finished && !k->closed) add_chunk(events, k, true);
     }
-    if (!job_is_finished(j)) return false;
+    if (!j->all_taken) return false;
     if (j->streams_usage) {
         json_object *choices, *root = begin_reply(j, &choices);
         put_usage(root, j);

@@ -97,6 +97,8 @@ typedef struct job {
     pthread_mutex_t lock;
     int news; // an eventfd, on which the engine tells the connection to look
     refusal failure;
+    bool closed;    // by the engine, under the lock
+    bool all_taken; // the connection's
     _Atomic bool abandoned;
     _Atomic int holders;
 
@@ -178,14 +180,11 @@ bool job_report(td_context *c, job *j);
 // Ends it early, with the context's error if there is one.
 void job_stop(td_context *c, job *j);
 
-// Wakes its connection.
-void job_announce(const job *j);
+// Tells its connection that no more will come.
+void job_close(job *j);
 
 // Waits for the engine and takes what it has made. Returns false if the peer of `socket` has left instead.
 bool job_wait(job *j, int socket, refusal *r);
-
-// Whether all of it has been taken.
-bool job_is_finished(const job *j);
 
 // The engine uses `c` and the batchers until it is stopped. It takes on `most_jobs` at a time.
 engine *engine_start(td_context *c, const server *s, int64_t most_jobs);

@@ -77,14 +77,16 @@ td_batcher *td_batcher_create(td_context *c, const td_model *model, td_batcher_o
     return NULL;
 }
 
+static void discard(td_context *c, td_request *r) {
+    r->text.options.on_token = NULL;
+    td_generation unwanted = td_request_end(c, r);
+    td_generation_free(&unwanted);
+}
+
 void td_batcher_destroy(td_context *c, td_batcher *b) {
     if (!b) return;
-    while (b->requests.count > 0) {
-        td_request *last = b->requests.items[b->requests.count - 1];
-        last->text.options.on_token = NULL;
-        td_generation unwanted = td_request_end(c, last);
-        td_generation_free(&unwanted);
-    }
+    while (b->requests.count > 0)
+        discard(c, b->requests.items[b->requests.count - 1]);
     td_free(b->requests.items);
     sampler_release(&b->sampler);
     pages_release(c, &b->pool);
@@ -122,8 +124,7 @@ td_request *td_batcher_add(td_context *c, td_batcher *b, const int32_t *prompt, 
         refuse(c, "batcher_add: the prompt's %zu tokens leave no room in a context of %lld", count,
                (long long)b->context);
     if (!context_ok(c)) {
-        td_generation unwanted = td_request_end(c, r);
-        td_generation_free(&unwanted);
+        discard(c, r);
         return NULL;
     }
     r->text.options.max_tokens = smaller(r->text.options.max_tokens, room);
