@@ -33,6 +33,7 @@ from serving import (
 )
 
 ROUNDS = 6 * int(os.environ.get("TREADLE_EXAMPLES", 1))
+BALLAST = ENDLESS | {"model": "greeter", "n": 128}  # one choice would soon fill the small cache, and end
 WORDS = ["the", "loom", "weaves", "a", "thread", "é", "of", "wool"]
 
 
@@ -152,8 +153,8 @@ class Crowd:
         with ThreadPoolExecutor(self.clients) as pool:
             with contextlib.ExitStack() as ballast:
                 for _ in range(self.places):
-                    ballast.enter_context(self.server.begin(COMPLETIONS, ENDLESS | {"model": "greeter"}))
-                self.server.await_load(running=4, waiting=self.places - 4)
+                    ballast.enter_context(self.server.begin(COMPLETIONS, BALLAST))
+                wait_until(lambda: self.server.ask(COMPLETIONS, b"").status == 429)
                 seeds = range(number * self.clients, (number + 1) * self.clients)
                 runs = [pool.submit(self.client, seed, all_connected) for seed in seeds]
                 wait_until(lambda: self.outcomes.count(429) > before[429] + self.clients // 2)
