@@ -2,14 +2,12 @@
 into PEFT and llama.cpp. check_models.py runs it."""
 
 import json
-import os
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llama_programs
 import peft
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -67,27 +65,6 @@ def peft_loss(adapter: Path, tokenizer: Any, conversations: list[Conversation]) 
     return float(torch.cat(losses).mean())
 
 
-def llama_cpp_reply(program: str, path: Path, messages: Conversation) -> str:
-    """It lays the question out with the file's own template, and must stop by itself."""
-    options = [
-        "--jinja",
-        "--single-turn",
-        "--no-display-prompt",
-        "--no-warmup",
-        "--temp",
-        "0",
-        "-n",
-        "40",
-        "-c",
-        "256",
-    ]
-    command = [program, "-m", str(path), "-p", messages[0]["content"], *options]
-    output = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
-    ).stdout
-    return output.replace("[end of text]", "").strip()
-
-
 def check(treadle: Callable[..., Any]) -> bool:
     """Prints a table, and returns whether all of it holds."""
     tokenizer = AutoTokenizer.from_pretrained(BASE)
@@ -117,10 +94,12 @@ def check(treadle: Callable[..., Any]) -> bool:
             ("Stopped at the end of the turn", f"{stopped} of {len(unseen)}", stopped == len(unseen)),
             ("Loss, and PEFT's", f"{ours:.6f}, {theirs:.6f}", abs(ours - theirs) <= TOLERANCE),
         ]
-        if program := shutil.which("llama-completion", path=os.environ.get("LLAMA_CPP") or None):
+        if program := llama_programs.find("llama-completion"):
             treadle("convert", adapter, merged, "--type", "f16")
             pairs = list(zip(replies, unseen, strict=True))[::3]
-            same = sum(llama_cpp_reply(program, merged, m) == reply["text"] for reply, m in pairs)
+            same = sum(
+                llama_programs.reply(merged, m[0]["content"], 256) == reply["text"] for reply, m in pairs
+            )
             rows.append(
                 (
                     "Same reply from the merged GGUF in llama.cpp",

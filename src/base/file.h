@@ -24,6 +24,7 @@ char *path_nearest_existing(failure *f, const char *path); // itself, or the fir
 char *path_absolute(failure *f, const char *path);         // a file's own name stays, even if it is a link
 const char *path_name(const char *path);                   // the part after the last slash
 bool path_ends_with(const char *path, const char *ending);
+bool path_exists_in(failure *f, const char *folder, const char *name);
 
 // Whether `outer` is `inner` or a folder above it, once links are followed. Either may be missing, and a
 // missing `outer` holds nothing.

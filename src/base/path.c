@@ -193,3 +193,10 @@ void folder_unlock(folder_lock *lock) {
     if (lock->held) close(lock->descriptor);
     *lock = (folder_lock){0};
 }
+
+bool path_exists_in(failure *f, const char *folder, const char *name) {
+    char *path = path_join(f, folder, name);
+    bool there = path && path_kind_of(path) != PATH_MISSING;
+    td_free(path);
+    return there;
+}

@@ -142,7 +142,7 @@ td_tensor *td_load_npy(td_context *c, const char *path) {
     if (!check_file_call(c, "load_npy", path)) return NULL;
     td_tensor_file *file = td_tensor_file_open(c, path);
     if (file && strcmp(file->format, "npy") != 0)
-        td_fail(c, TD_ERROR_FORMAT, "%s: SafeTensors, not .npy; read it with td_load_tensors", path);
+        td_fail(c, TD_ERROR_FORMAT, "%s: its format is %s, not .npy", path, file->format);
     td_tensor *x = td_tensor_file_read(c, file, NPY_ARRAY_NAME);
     td_tensor_file_close(file);
     return x;

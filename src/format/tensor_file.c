@@ -6,12 +6,9 @@
 
 #include "base/named.h"
 #include "base/numbers.h"
+#include "format/file_names.h"
 #include "format/json.h"
 #include "graph/op.h"
-
-#define ADAPTER "adapter_model.safetensors"
-#define WHOLE_MODEL "model.safetensors"
-#define MODEL_INDEX "model.safetensors.index.json"
 
 static uint64_t key_of(const td_tensor_file *file, const char *name) {
     return named_key(&file->by_name, file->tensors.items, sizeof(stored_tensor), name);
@@ -56,6 +53,11 @@ encoding stored_encoding(const td_tensor_entry *entry) {
     if (!entry->readable || !dtype_is_float(entry->dtype) || entry->dtype == TD_F64) return ENCODING_PLAIN;
     encoding blocks = values_of_entry(entry).blocks;
     return blocks ? blocks : encoding_of_floats(entry->dtype);
+}
+
+bool entry_has_shape(const td_tensor_entry *entry, td_shape shape) {
+    return entry->shape.rank == shape.rank &&
+           memcmp(entry->shape.sizes, shape.sizes, (size_t)shape.rank * sizeof *shape.sizes) == 0;
 }
 
 int64_t stored_bits(td_shape shape, int64_t element_bits) {
@@ -112,13 +114,6 @@ static bool open_one_file(failure *f, td_tensor_file *file, const char *path) {
     return safetensors_read_header(f, file, in);
 }
 
-static bool folder_has(failure *f, const char *folder, const char *name) {
-    char *path = path_join(f, folder, name);
-    bool there = path && path_kind_of(path) != PATH_MISSING;
-    td_free(path);
-    return there;
-}
-
 static bool holds_input(const td_tensor_file *file, const char *name) {
     for (size_t i = 0; i < file->inputs.count; i++)
         if (strcmp(path_name(file->inputs.items[i]->path), name) == 0) return true;
@@ -126,29 +121,29 @@ static bool holds_input(const td_tensor_file *file, const char *name) {
 }
 
 static void open_folder(failure *f, td_tensor_file *file, const char *folder) {
-    bool whole = folder_has(f, folder, WHOLE_MODEL), indexed = folder_has(f, folder, MODEL_INDEX);
-    char *path = path_join(f, folder, indexed ? MODEL_INDEX : WHOLE_MODEL);
+    bool whole = path_exists_in(f, folder, WEIGHTS_FILE), indexed = path_exists_in(f, folder, INDEX_FILE);
+    char *path = path_join(f, folder, indexed ? INDEX_FILE : WEIGHTS_FILE);
     if (!path) return;
     if (indexed) {
-        if (safetensors_read_index(f, file, path) && whole && !holds_input(file, WHOLE_MODEL))
+        if (safetensors_read_index(f, file, path) && whole && !holds_input(file, WEIGHTS_FILE))
             fail(f, TD_ERROR_FORMAT,
-                 "%s: both " WHOLE_MODEL " and the shards of " MODEL_INDEX
+                 "%s: both " WEIGHTS_FILE " and the shards of " INDEX_FILE
                  " could be the model; remove the older",
                  folder);
     } else if (whole) {
         open_one_file(f, file, path);
-    } else if (folder_has(f, folder, ADAPTER)) {
-        char *adapter = path_join(f, folder, ADAPTER);
+    } else if (path_exists_in(f, folder, ADAPTER_WEIGHTS_FILE)) {
+        char *adapter = path_join(f, folder, ADAPTER_WEIGHTS_FILE);
         if (adapter) open_one_file(f, file, adapter);
         td_free(adapter);
-    } else if (folder_has(f, folder, "pytorch_model.bin") ||
-               folder_has(f, folder, "pytorch_model.bin.index.json")) {
+    } else if (path_exists_in(f, folder, "pytorch_model.bin") ||
+               path_exists_in(f, folder, "pytorch_model.bin.index.json")) {
         fail(f, TD_ERROR_UNSUPPORTED,
-             "%s: the weights are PyTorch pickles, with no " WHOLE_MODEL
+             "%s: the weights are PyTorch pickles, with no " WEIGHTS_FILE
              "; save the model again with transformers",
              folder);
     } else {
-        fail(f, TD_ERROR_FILE, "%s: no " WHOLE_MODEL " or " MODEL_INDEX " in this folder", folder);
+        fail(f, TD_ERROR_FILE, "%s: no " WEIGHTS_FILE " or " INDEX_FILE " in this folder", folder);
     }
     td_free(path);
 }
@@ -281,7 +276,7 @@ td_map *td_load_tensors(td_context *c, const char *path) {
 char *td_load_config(td_context *c, const char *folder) {
     if (!context_ok(c)) return NULL;
     if (!folder) return refuse(c, "load_config: folder is NULL");
-    char *path = path_join(&c->failure, folder, "config.json"), *text = NULL;
+    char *path = path_join(&c->failure, folder, CONFIG_FILE), *text = NULL;
     if (path && path_kind_of(path) != PATH_MISSING) {
         json config = json_read(&c->failure, path);
         text = json_format(config);

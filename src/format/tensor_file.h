@@ -44,6 +44,8 @@ bool tensor_file_is_gguf(const td_tensor_file *file);
 // How the file holds a tensor of f32, f16, bf16 or quantised values; ENCODING_PLAIN for any other.
 encoding stored_encoding(const td_tensor_entry *entry);
 
+bool entry_has_shape(const td_tensor_entry *entry, td_shape shape);
+
 // The bits that a tensor of this shape takes, or -1 if no tensor could be so large.
 int64_t stored_bits(td_shape shape, int64_t element_bits);
 

@@ -1,11 +1,9 @@
 // The inside of an adapter, and its PEFT folder.
 #pragma once
 
+#include "format/file_names.h"
 #include "format/json.h"
 #include "lm/model.h"
-
-#define ADAPTER_CONFIG_FILE "adapter_config.json"
-#define ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
 
 // What an adapter records of its base, as text. All are "" where it records nothing.
 typedef struct base_identity {

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "format/safetensors.h"
+#include "format/tensor_file.h"
 #include "lm/adapter.h"
 #include "lm/family.h"
 #include "treadle/adapter.h"
@@ -92,20 +93,13 @@ static void check_settings(json root) {
     }
 }
 
-static bool holds_file(failure *f, const char *folder, const char *name) {
-    char *path = path_join(f, folder, name);
-    bool present = path && path_kind_of(path) != PATH_MISSING;
-    td_free(path);
-    return present;
-}
-
 bool is_adapter_folder(failure *f, const char *path) {
-    return path_kind_of(path) == PATH_FOLDER && holds_file(f, path, ADAPTER_CONFIG_FILE);
+    return path_kind_of(path) == PATH_FOLDER && path_exists_in(f, path, ADAPTER_CONFIG_FILE);
 }
 
 char *adapter_inspect(td_context *c, const char *folder) {
-    if (!holds_file(&c->failure, folder, ADAPTER_WEIGHTS_FILE) &&
-        holds_file(&c->failure, folder, "adapter_model.bin"))
+    if (!path_exists_in(&c->failure, folder, ADAPTER_WEIGHTS_FILE) &&
+        path_exists_in(&c->failure, folder, "adapter_model.bin"))
         td_fail(c, TD_ERROR_UNSUPPORTED,
                 "%s: the weights are a PyTorch pickle, with no " ADAPTER_WEIGHTS_FILE
                 "; save the adapter again with PEFT",
@@ -181,8 +175,7 @@ static void read_part(td_context *c, const reading *r, size_t index, adapter_par
     part_name name = stored_name(r->model, index, part);
     td_shape shape = shape_of_part(r->adapter, r->model, index, part);
     const td_tensor_entry *entry = td_tensor_file_find(r->file, name.text);
-    if (entry &&
-        (entry->shape.rank != 2 || memcmp(entry->shape.sizes, shape.sizes, 2 * sizeof(int64_t)) != 0))
+    if (entry && !entry_has_shape(entry, shape))
         td_fail(c, TD_ERROR_FORMAT, "%s: \"%s\" is %s, but its rank and the base %s make it %s", entry->path,
                 name.text, shape_text(entry->shape.rank, entry->shape.sizes).text, r->model->path,
                 shape_text(2, shape.sizes).text);

@@ -20,8 +20,7 @@ static const stored_tensor *find_weights(td_context *c, const td_tensor_file *fi
             c, TD_ERROR_UNSUPPORTED,
             "%s: \"%s\" is %s, a type that Treadle lacks; use a file of f16, q8_0, q4_0, q5_0 or a K type",
             file->path, name, entry->dtype_name);
-    else if (entry->shape.rank != shape.rank ||
-             memcmp(entry->shape.sizes, shape.sizes, (size_t)shape.rank * sizeof(int64_t)) != 0)
+    else if (!entry_has_shape(entry, shape))
         td_fail(c, TD_ERROR_FORMAT, "%s: \"%s\" is %s, but the metadata makes it %s", file->path, name,
                 shape_text(entry->shape.rank, entry->shape.sizes).text,
                 shape_text(shape.rank, shape.sizes).text);

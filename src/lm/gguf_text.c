@@ -13,11 +13,12 @@
 #define PADDING_KEY "tokenizer.ggml.padding_token_id"
 #define ALL_ENDS_KEY "tokenizer.ggml.eos_token_ids"
 
-// llama.cpp has no use for the list of all end ids. It takes these three, and the tokens with these names.
+// llama.cpp has no use for the list of all end ids. It takes these three, and tokens with such names.
 static const char *const end_keys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                        "tokenizer.ggml.eom_token_id"};
-static const char *const end_names[] = {"<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
-                                        "<|endoftext|>", "<|end|>",    "<end_of_turn>"};
+static const char *const end_names[] = {
+    "<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>",
+    "<end_of_turn>", "</s>",       "<eos>",           "<EOT>",      "[EOS]",         "<｜end▁of▁sentence｜>"};
 
 // -1 unless it lies inside the vocabulary.
 static int32_t read_id(gguf_value v, const td_model *model) {
@@ -100,9 +101,7 @@ static void write_template(failure *f, gguf_metadata *m, const td_model *model) 
         if (file) put_template_file(f, m, TOOLS_TEMPLATE_KEY, file);
         return;
     }
-    file = companion_named(model, TOKENIZER_CONFIG_FILE);
-    if (!file) return;
-    json root = json_parse(f, file->name, file->bytes, file->size), given = json_field(root, "chat_template");
+    json root = companion_json(f, model, TOKENIZER_CONFIG_FILE), given = json_field(root, "chat_template");
     if (json_is(given, json_type_string)) gguf_put_text(f, m, TEMPLATE_KEY, json_text(given));
     for (size_t i = 0; json_is(given, json_type_array) && i < json_count(given); i++) {
         const char *name = json_text(json_field(json_item(given, i), "name"));

@@ -1,14 +1,7 @@
 // Finding a model's chat template, and the special tokens that it may name.
-#include "base/numbers.h"
 #include "lm/folder.h"
 #include "text/tokenizer.h"
 #include "treadle/chat.h"
-
-// Absent if the model has no such file.
-static json companion_json(failure *f, const td_model *model, const char *name) {
-    const companion *file = companion_named(model, name);
-    return file ? json_parse(f, name, file->bytes, file->size) : (json){.f = f};
-}
 
 // NULL if the model has no such file.
 static const char *template_in_file(failure *f, const td_model *model, const char *name) {
@@ -45,20 +38,33 @@ static const char *find_sources(const td_model *model, json config, td_template_
     return source;
 }
 
-// As JSON. Where the config says that there is no such token, the tokenizer's guess must not be printed.
-static char *special_tokens(failure *f, const td_model *model, json config) {
-    static const char *const keys[] = {"bos_token", "eos_token", "unk_token", "pad_token",
-                                       "sep_token", "cls_token", "mask_token"};
-    json older = companion_json(f, model, "special_tokens_map.json"), all = json_new(f);
-    for (size_t i = 0; i < LENGTH(keys); i++) {
-        json named = json_field(config, keys[i]);
-        if (!json_present(named)) named = json_field(older, keys[i]);
-        if (json_is(named, json_type_object)) named = json_field(named, "content");
-        if (json_present(named))
-            json_put_value(all, keys[i], named);
-        else if (json_object_object_get_ex(config.value, keys[i], NULL))
-            json_put_text(all, keys[i], "");
+// A token is its spelling, or an object with that as its "content". Where the config says that there is none,
+// the tokenizer's guess must not be printed.
+static void put_token(json all, json source, const char *key) {
+    json named = json_field(source, key);
+    if (json_is(named, json_type_object)) named = json_field(named, "content");
+    if (json_is(named, json_type_string)) json_put_value(all, key, named);
+    if (!json_present(named) && !json_present(json_field(all, key))) json_put_text(all, key, "");
+}
+
+// As in transformers: "bos_token" and every other key that ends so, and the names of "extra_special_tokens".
+static void put_tokens(json all, json source) {
+    if (!json_present(source)) return;
+    JSON_EACH_KEY(source, key) {
+        if (path_ends_with(key, "_token")) put_token(all, source, key);
     }
+    json extra = json_field(source, "extra_special_tokens");
+    if (!json_is(extra, json_type_object)) return;
+    JSON_EACH_KEY(extra, key) {
+        put_token(all, extra, key);
+    }
+}
+
+// As JSON.
+static char *special_tokens(failure *f, const td_model *model, json config) {
+    json older = companion_json(f, model, "special_tokens_map.json"), all = json_new(f);
+    put_tokens(all, older);
+    put_tokens(all, config);
     char *text = json_format(all);
     json_release(all);
     json_release(older);

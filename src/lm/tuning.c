@@ -55,10 +55,9 @@ static void adopt_ending(failure *f, td_model *model, int32_t ending) {
     memmove(model->end_ids.items + 1, model->end_ids.items, count * sizeof ending);
     model->end_ids.items[0] = ending;
 
-    const companion *file = companion_named(model, GENERATION_FILE);
-    if (!file) return;
-    json root = json_parse(f, file->name, file->bytes, file->size),
-         ends = json_put_array(root, "eos_token_id");
+    json root = companion_json(f, model, GENERATION_FILE);
+    if (!json_present(root)) return;
+    json ends = json_put_array(root, "eos_token_id");
     for (size_t i = 0; i <= count; i++)
         json_put_integer(ends, NULL, model->end_ids.items[i]);
     char *text = json_format(root);

@@ -30,6 +30,14 @@ typedef struct merge {
 
 typedef LIST(int32_t) id_list;
 
+static inline bool append_ids(failure *f, id_list *list, const int32_t *ids, size_t count) {
+    if (count == 0) return true;
+    if (!LIST_RESERVE(f, *list, count)) return false;
+    memcpy(list->items + list->count, ids, count * sizeof *ids);
+    list->count += count;
+    return true;
+}
+
 // Its zero value is empty, and bpe_free releases it.
 typedef struct bpe {
     byte_list text;

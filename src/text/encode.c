@@ -41,14 +41,6 @@ struct encoder {
     worker workers[];
 };
 
-static bool append_ids(failure *f, id_list *list, const int32_t *ids, size_t count) {
-    if (count == 0) return true;
-    if (!LIST_RESERVE(f, *list, count)) return false;
-    memcpy(list->items + list->count, ids, count * sizeof *ids);
-    list->count += count;
-    return true;
-}
-
 static void remember(worker *w, const span *words, size_t count) {
     failure *f = &w->failure;
     size_t bounds[MERGED_TOGETHER + 1];

@@ -27,17 +27,17 @@
                    "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 static const named_stages known[] = {
-    {{"gpt-2", "phi-2"}, {GPT2_PATTERN}},
+    {{"gpt-2", "phi-2", "mellum", "trillion", "a.x-4.0"}, {GPT2_PATTERN}},
     {{"olmo", "mpt"}, {GPT2_PATTERN}, .composes = true},
-    {{"smollm", "starcoder", "refact"}, {EACH_DIGIT, GPT2_PATTERN}},
-    {{"llama-bpe", "llama3", "llama-v3", "falcon3"},
+    {{"smollm", "starcoder", "refact", "minerva-7b"}, {EACH_DIGIT, GPT2_PATTERN}},
+    {{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0"},
      {LLAMA3_PATTERN},
      .ignore_merges = true,
      .adds_start = true},
     {{"smaug-bpe", "dbrx"}, {LLAMA3_PATTERN}},
     {{"qwen2", "deepseek-r1-qwen"}, {QWEN2_PATTERN}, .composes = true},
-    {{"stablelm2"}, {QWEN2_PATTERN}},
-    {{"tekken"}, {TEKKEN_PATTERN}, .ignore_merges = true, .adds_start = true},
+    {{"stablelm2", "megrez", "kormo"}, {QWEN2_PATTERN}},
+    {{"tekken", "pixtral"}, {TEKKEN_PATTERN}, .ignore_merges = true, .adds_start = true},
     {{"deepseek-v3"}, {DEEPSEEK3_NUMBERS, DEEPSEEK3_SCRIPTS, DEEPSEEK3_WORDS}},
     {{"deepseek-coder"}, {"[\r\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", EASTERN_SCRIPTS, EACH_DIGIT}},
     {{"deepseek-llm"},

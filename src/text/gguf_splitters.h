@@ -1,3 +1,5 @@
+// What reading and writing a tokenizer in GGUF share.
+//
 // GGUF does not describe a byte-level tokenizer's stages. It gives them a name, "tokenizer.ggml.pre".
 #pragma once
 
@@ -18,3 +20,8 @@ typedef struct named_stages {
 // NULL if there are none.
 const named_stages *stages_named(const char *name);
 const named_stages *stages_like(const stages *all, bool ignore_merges);
+
+#define KEY(name) "tokenizer.ggml." name
+
+// The types of tokens, by the format's own numbers.
+enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };

@@ -16,14 +16,12 @@ enum {
 
 typedef enum content { CONTENT_TEXT, CONTENT_UTF16, CONTENT_BINARY, CONTENT_SOME_ZEROS } content;
 
-static bool starts_with(const char *bytes, size_t size, const char *start) {
-    return size >= strlen(start) && memcmp(bytes, start, strlen(start)) == 0;
-}
-
 // What a file's first bytes look like. Text in a one-byte encoding counts as text, to be refused by offset.
 static content sniff(const char *bytes, size_t size) {
     size = (size_t)smaller((int64_t)size, SNIFFED_BYTES);
-    if (starts_with(bytes, size, "\xFF\xFE") || starts_with(bytes, size, "\xFE\xFF")) return CONTENT_UTF16;
+    span start = {bytes, size};
+    if (span_starts_with(start, span_of("\xFF\xFE")) || span_starts_with(start, span_of("\xFE\xFF")))
+        return CONTENT_UTF16;
     size_t zeros = 0, controls = 0;
     for (size_t i = 0; i < size; i++) {
         zeros += bytes[i] == 0;
@@ -32,7 +30,7 @@ static content sniff(const char *bytes, size_t size) {
     }
     bool is_utf8 =
         utf8_valid_length(bytes, size) + (size == SNIFFED_BYTES ? LONGEST_CHARACTER - 1 : 0) >= size;
-    if (zeros > size / 4 || (!is_utf8 && (controls > 0 || starts_with(bytes, size, "%PDF-"))))
+    if (zeros > size / 4 || (!is_utf8 && (controls > 0 || span_starts_with(start, span_of("%PDF-")))))
         return CONTENT_BINARY;
     return zeros > 0 ? CONTENT_SOME_ZEROS : CONTENT_TEXT;
 }

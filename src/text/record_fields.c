@@ -22,11 +22,6 @@ static const record_field forms[][2] = {
     {FIELD_TEXT, FIELD_TEXT},
 };
 
-static span trimmed(span text) {
-    text = span_part(text, leading_space(text), text.length);
-    return span_part(text, 0, text.length - trailing_space(text));
-}
-
 static bool same_name(span a, span b) {
     while (a.length > 0 && b.length > 0) {
         character left = character_at(a.bytes), right = character_at(b.bytes);

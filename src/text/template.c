@@ -153,10 +153,9 @@ char *td_template_render(td_context *c, const td_template *chat_template, const 
     return copy;
 }
 
-static void add_ids(failure *f, id_list *ids, const id_list *more) {
-    if (!more || more->count == 0 || !LIST_RESERVE(f, *ids, more->count)) return;
-    memcpy(ids->items + ids->count, more->items, more->count * sizeof *more->items);
-    ids->count += more->count;
+static void add_encoded(td_context *c, id_list *ids, encoder *e, span text, td_tokenize_options options) {
+    const id_list *more = encode(c, e, text, options);
+    if (more) append_ids(&c->failure, ids, more->items, more->count);
 }
 
 // The character before each mark is encoded apart, so the token that it begins is never found.
@@ -166,10 +165,10 @@ static void encode_marked(td_context *c, const td_tokenizer *tokenizer, span tex
         const char *mark = memchr(text.bytes, *JINJA_MARK, text.length);
         size_t end = mark ? (size_t)(mark - text.bytes) : text.length;
         size_t alone = mark && end > 0 ? end - (size_t)character_before(mark).length : end;
-        add_ids(&c->failure, ids, encode(c, e, span_part(text, 0, alone), options));
+        add_encoded(c, ids, e, span_part(text, 0, alone), options);
         if (!mark) break;
         td_tokenize_options literal = {.literal = true, .bare = true, .continued = true};
-        add_ids(&c->failure, ids, encode(c, e, span_part(text, alone, end), literal));
+        add_encoded(c, ids, e, span_part(text, alone, end), literal);
         text = span_part(text, end + strlen(JINJA_MARK), text.length);
     }
     encoder_destroy(e);
@@ -185,7 +184,7 @@ int32_t *td_template_tokenize(td_context *c, const td_template *chat_template, c
     rendering r = rendering_begin(&c->failure, "template_tokenize", chat_template, !options.trusted);
     const id_list *start = &chat_template->tokenizer->before;
     id_list ids = {0};
-    if (LIST_RESERVE(&c->failure, ids, 1)) add_ids(&c->failure, &ids, start);
+    if (LIST_RESERVE(&c->failure, ids, 1)) append_ids(&c->failure, &ids, start->items, start->count);
     encode_marked(c, chat_template->tokenizer, render(&r, messages, count, options), &ids);
     jinja_release(&r.m);
     if (!context_ok(c) || !ids.items) {

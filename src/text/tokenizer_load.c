@@ -123,8 +123,7 @@ td_tokenizer *tokenizer_from_json(td_context *c, const char *source, span text, 
 
 static td_tokenizer *load_gguf(td_context *c, const char *path) {
     td_tensor_file *file = td_tensor_file_open(c, path);
-    if (file && strcmp(td_tensor_file_format(file), "gguf") != 0)
-        td_fail(c, TD_ERROR_FORMAT, "%s: it is not a GGUF file", path);
+    if (file && !tensor_file_is_gguf(file)) td_fail(c, TD_ERROR_FORMAT, "%s: it is not a GGUF file", path);
     td_tokenizer *tokenizer = context_ok(c) ? tokenizer_from_gguf(c, &file->gguf) : NULL;
     td_tensor_file_close(file);
     return tokenizer;

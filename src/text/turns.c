@@ -24,12 +24,8 @@ span content_of(const td_message *m) {
     return !m->content ? span_of("") : m->length ? (span){m->content, m->length} : span_of(m->content);
 }
 
-// Takes over `ids`.
-static void append_ids(td_context *c, id_list *list, int32_t *ids, size_t count) {
-    if (ids && count && LIST_RESERVE(&c->failure, *list, count)) {
-        memcpy(list->items + list->count, ids, count * sizeof *ids);
-        list->count += count;
-    }
+static void append_and_free(td_context *c, id_list *list, int32_t *ids, size_t count) {
+    if (ids) append_ids(&c->failure, list, ids, count);
     td_free(ids);
 }
 
@@ -37,7 +33,7 @@ static void append_text(td_context *c, const turn_style *style, id_list *list, s
                         td_tokenize_options options) {
     size_t count = 0;
     int32_t *ids = td_tokenize(c, style->tokenizer, text.bytes, text.length, &count, options);
-    append_ids(c, list, ids, count);
+    append_and_free(c, list, ids, count);
 }
 
 static void append_rendered(td_context *c, const turn_style *style, id_list *list, const record *r,
@@ -45,7 +41,7 @@ static void append_rendered(td_context *c, const turn_style *style, id_list *lis
     size_t count = 0;
     td_render_options options = {.generation_prompt = prompts, .variables = r->variables};
     int32_t *ids = td_template_tokenize(c, style->chat_template, r->messages, messages, &count, options);
-    append_ids(c, list, ids, count);
+    append_and_free(c, list, ids, count);
 }
 
 static bool starts_with(const id_list *list, const id_list *start) {
@@ -62,11 +58,6 @@ static size_t end_of_reply(const turn_style *style, const id_list *ids, size_t f
         if (td_token_is_special(style->tokenizer, ids->items[i])) end = i + 1;
     }
     return end;
-}
-
-static span trimmed(span text) {
-    text = span_part(text, leading_space(text), text.length);
-    return span_part(text, 0, text.length - trailing_space(text));
 }
 
 // A prompt may open the reply itself, as with "<think>", and the reply must not do so again.
@@ -143,7 +134,7 @@ void find_turn(td_context *c, const turn_style *style, const record *r, size_t i
                    &whole);
     bool ended = style->chat_template && whole.count;
     if (whole.count) found->ids.count = 0;
-    append_ids(c, &found->ids, whole.items, whole.count);
+    append_and_free(c, &found->ids, whole.items, whole.count);
     ended |= found->ids.count > found->prompt && found->ids.items[found->ids.count - 1] == style->ending;
     if (!ended) (void)LIST_PUSH(&c->failure, found->ids, style->ending);
 }

@@ -90,6 +90,11 @@ bool is_punctuation(int32_t point);    // \p{P}, and ASCII's symbols
 size_t leading_space(span text);
 size_t trailing_space(span text);
 
+static inline span trimmed(span text) {
+    text = span_part(text, leading_space(text), text.length);
+    return span_part(text, 0, text.length - trailing_space(text));
+}
+
 // A byte-level vocabulary spells each byte as a character that prints.
 bool append_spelling(failure *f, byte_list *list, span bytes);
 int32_t spelling_of_byte(int byte);

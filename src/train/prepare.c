@@ -177,7 +177,7 @@ td_run *td_run_prepare(td_context *c, td_run_options options) {
         if (!options.from) td_model_config_resolve(c, settings_model(&run->settings, 0));
     }
     run->weights_path =
-        path_join(&c->failure, options.out, run->settings.lora ? ADAPTER_WEIGHTS_FILE : WEIGHTS_NAME);
+        path_join(&c->failure, options.out, run->settings.lora ? ADAPTER_WEIGHTS_FILE : WEIGHTS_FILE);
     if (context_ok(c)) set_up(c, run, checkpoint);
     td_tensor_file_close(checkpoint);
     if (crew_sum(c, &run->crew, NULL, 0)) return run;

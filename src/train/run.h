@@ -11,7 +11,6 @@
 #define CHECKPOINT_NAME "checkpoint.safetensors"
 #define METRICS_NAME "metrics.jsonl"
 #define CURVE_NAME "loss.svg"
-#define WEIGHTS_NAME "model.safetensors"
 
 // What a run was given, so that a resume can tell if it is given something else. A hash is 0 where there is
 // no such input.

@@ -109,6 +109,16 @@ def test_a_template_is_found_wherever_it_is_kept(treadle, greeter, tmp_path):
     assert prompt_tokens(greeter) == count_tokens(greeter, "Hi")
 
 
+def test_a_template_sees_every_token_that_the_config_names(greeter):
+    config = {"eot_token": "E", "extra_special_tokens": {"opening": "O"}, "add_bos_token": True}
+    (greeter / "tokenizer_config.json").write_text(json.dumps(config | {"sep_token": None}))
+    (greeter / "special_tokens_map.json").write_text('{"sep_token": {"content": "S"}, "eot_token": "old"}')
+    (greeter / "chat_template.jinja").write_text(
+        "{{ eot_token }}{{ opening }}{{ sep_token }}{{ add_bos_token }}"
+    )
+    assert td.Template.of(td.Model.load(greeter)).render([]) == "EOS"
+
+
 def test_a_conversation_with_tools_takes_the_template_for_them(treadle, greeter, tmp_path):
     def render(model, **variables):
         return td.Template.of(td.Model.load(model)).render([], **variables)

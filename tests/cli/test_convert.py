@@ -148,6 +148,17 @@ def test_a_folder_comes_back_with_its_weights_ids_template_and_sampling(treadle,
     assert loss_of(treadle, home, back) == loss_of(treadle, home, folder)
 
 
+def test_a_file_that_lists_no_ends_has_those_that_llama_cpp_knows_by_name(treadle, home, tmp_path):
+    tokens = [*fields_of(home / "model.gguf")["tokenizer.ggml.tokens"][:-1], "</s>"]
+    fields = {"tokenizer.ggml.tokens": (tokens, Value.ARRAY), "tokenizer.ggml.eos_token_ids": None}
+    fields |= {
+        "tokenizer.ggml.eos_token_id": (10, Value.UINT32),
+        "tokenizer.ggml.pre": ("pixtral", Value.STRING),
+    }
+    treadle("convert", rewrite(home / "model.gguf", tmp_path / "in.gguf", fields), tmp_path / "out")
+    assert json.loads((tmp_path / "out/config.json").read_text())["eos_token_id"] == [10, 256]
+
+
 def test_the_default_type_is_the_sources(treadle, home, tmp_path):
     assert (
         treadle.summary("convert", home / "model", tmp_path / "a", "--type", "bf16")["bits_per_weight"] == 16

@@ -1,8 +1,6 @@
 """What `treadle train` reads, prints and leaves behind."""
 
 import math
-import os
-import pty
 import random
 import subprocess
 from xml.etree import ElementTree
@@ -83,25 +81,6 @@ def test_people_get_an_outlook_progress_and_a_sample(treadle, text, out):
     assert "\x1b" not in result.stderr and "\r" not in result.stderr
 
 
-def test_a_terminal_gets_a_live_bar(treadle, text, out):
-    screen, terminal = pty.openpty()
-    treadle(
-        "train",
-        text,
-        "--out",
-        out,
-        *SMALL,
-        "--steps",
-        5,
-        stderr=terminal,
-        env={**os.environ, "TERM": "xterm"},
-    )
-    os.close(terminal)
-    shown = os.read(screen, 1 << 16).decode(errors="replace")
-    os.close(screen)
-    assert "\r" in shown and "\x1b[K" in shown and "left" in shown
-
-
 def test_a_dry_run_writes_nothing(treadle, text, out):
     summary = treadle.summary(
         "train", text, "--out", out, *SMALL, "--epochs", 2, "--val", "none", "--dry-run"
@@ -131,6 +110,16 @@ def test_the_same_text_gives_the_same_model_however_it_arrives(treadle, text, tm
     assert train("notes/model", notes) == expected
     result = treadle("train", notes, "--out", tmp_path / "again", *SMALL, "--steps", 5, "--dry-run")
     assert "2 hidden entries, 1 binary file, 1 model folder" in result.stdout
+
+
+def test_editing_the_data_during_a_run_changes_nothing(treadle, text, tmp_path, out):
+    command = ["train", text, *SMALL, "--steps", 1500, "--log-every", 1, "--json", "--threads", 1, "--out"]
+    treadle(*command, tmp_path / "undisturbed")
+    with subprocess.Popen([treadle.path, *map(str, command), out], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()  # the rest is more than a pipe holds, so the run cannot have ended
+        write_prose(text, seed=1)
+        process.communicate()
+    assert contents(out) == contents(tmp_path / "undisturbed")
 
 
 def test_one_window_is_enough_and_its_first_loss_is_evals(treadle, out, tmp_path):

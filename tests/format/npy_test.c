@@ -71,6 +71,9 @@ static void malformed_headers_are_refused_by_cause(void **state) {
     put_npy(4, DICT("'<f4'", "()"), "1234", 4);
     td_load_npy(c, "x.npy");
     assert_refused(c, "version 4.0");
+    put_file("x.npy", (char[32]){"GGUF\3"}, 32);
+    td_load_npy(c, "x.npy");
+    assert_refused(c, "its format is gguf, not .npy");
     td_save_npy(c, "x.npy", NULL);
     assert_refused(c, "save_npy: x is NULL");
 }

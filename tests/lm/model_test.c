@@ -1,8 +1,6 @@
 // The decoder: its sizes, its loss, its capture and its folders.
 #include <errno.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "disk.h"
 #include "models.h"
@@ -131,20 +129,8 @@ static void a_captured_step_gives_the_gradients_of_an_immediate_one(void **state
     }
 }
 
-// Removes a folder of files, and returns how many it held.
-static size_t remove_folder(const char *folder) {
-    failure f = {0};
-    names files = folder_list(&f, folder);
-    size_t count = files.count;
-    for (size_t i = 0; i < count; i++) {
-        char *path = path_join(&f, folder, files.items[i]);
-        file_remove(&f, path);
-        td_free(path);
-    }
-    names_free(&files);
-    assert_true(file_remove(&f, folder));
-    return count;
-}
+#define MODEL_FILES                                                                                          \
+    "config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json"
 
 static void assert_folder_holds(td_context *c, const char *folder, const td_model *model, bool trainable) {
     td_tensor *ids = td_arange(c, TD_I32, 65, 70, 1);
@@ -157,8 +143,7 @@ static void assert_folder_holds(td_context *c, const char *folder, const td_mode
 
 static void a_saved_model_loads_with_the_same_logits(void **state) {
     td_context *c = *state;
-    char folder[] = "/tmp/treadle-model-XXXXXX";
-    assert_non_null(mkdtemp(folder));
+    char folder[] = "folder";
     for (int family = 0; family < FAMILIES; family++) {
         td_model *model = small_model(c, family, 8, 1);
         td_model_save(c, model, folder, (td_model_save_options){0});
@@ -172,7 +157,7 @@ static void a_saved_model_loads_with_the_same_logits(void **state) {
         td_model_destroy(c, encoded);
         td_model_destroy(c, model);
     }
-    assert_int_equal(remove_folder(folder), 5);
+    assert_string_equal(listing_of(folder), MODEL_FILES);
 }
 
 static void overwriting_removes_the_listed_shards_and_nothing_else(void **state) {
@@ -199,8 +184,7 @@ static int fail_in_turn(void *countdown) {
 
 static void a_failed_save_leaves_a_whole_model(void **state) {
     td_context *c = *state;
-    char folder[] = "/tmp/treadle-model-XXXXXX";
-    assert_non_null(mkdtemp(folder));
+    char folder[] = "folder";
     td_model *earlier = small_model(c, TD_GPT, 8, 1), *later = small_model(c, TD_GPT, 8, 2);
     td_model_save(c, earlier, folder, (td_model_save_options){0});
     for (int turn = 1, countdown = 0; countdown <= 0; turn++) {
@@ -216,7 +200,7 @@ static void a_failed_save_leaves_a_whole_model(void **state) {
     assert_folder_holds(c, folder, later, false);
     td_model_destroy(c, earlier);
     td_model_destroy(c, later);
-    assert_int_equal(remove_folder(folder), 5);
+    assert_string_equal(listing_of(folder), MODEL_FILES);
 }
 
 static void create_and_save(td_context *c, void *folder) {
@@ -237,11 +221,10 @@ static void load_and_run(td_context *c, void *folder) {
 
 static void failed_allocations_leak_nothing(void **state) {
     (void)state;
-    char folder[] = "/tmp/treadle-model-XXXXXX";
-    assert_non_null(mkdtemp(folder));
+    char folder[] = "folder";
     assert_survives_failed_allocations(create_and_save, folder);
     assert_survives_failed_allocations(load_and_run, folder);
-    assert_int_equal(remove_folder(folder), 5);
+    assert_string_equal(listing_of(folder), MODEL_FILES);
 }
 
 int main(void) {
@@ -251,10 +234,10 @@ int main(void) {
         CONTEXT_TEST(a_new_model_guesses_evenly_and_knows_its_hidden_matrices),
         CONTEXT_TEST(the_loss_is_the_weighted_cross_entropy_of_the_logits),
         CONTEXT_TEST(a_captured_step_gives_the_gradients_of_an_immediate_one),
-        CONTEXT_TEST(a_saved_model_loads_with_the_same_logits),
+        DISK_TEST(a_saved_model_loads_with_the_same_logits),
         DISK_TEST(overwriting_removes_the_listed_shards_and_nothing_else),
-        CONTEXT_TEST(a_failed_save_leaves_a_whole_model),
-        cmocka_unit_test(failed_allocations_leak_nothing),
+        DISK_TEST(a_failed_save_leaves_a_whole_model),
+        FOLDER_TEST(failed_allocations_leak_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,34 +1,25 @@
 """llama.cpp and Treadle run each other's GGUF files. LLAMA_CPP names the folder of its programs."""
 
 import json
-import os
 import shutil
-import subprocess
 
 import gguf
 import numpy as np
 import pytest
 import torch
+from llama_programs import find, run
 from pipelines import byte_level, pipeline
 from test_models import CONTEXT, FAMILIES, LINEAR, LLAMA3, NARROW_YARN, SHARED, WINDOW, YARN
 from tokenizers import Tokenizer
 from tokenizers.pre_tokenizers import Digits
 from transformers import AutoConfig, AutoModelForCausalLM
 
-PROGRAMS = os.environ.get("LLAMA_CPP") or None
-pytestmark = pytest.mark.skipif(not shutil.which("llama-debug", path=PROGRAMS), reason="llama.cpp is missing")
+pytestmark = pytest.mark.skipif(not find("llama-debug"), reason="llama.cpp is missing")
 
 TEXT = "".join(f"Line {i % 7}: the quick brown fox, café and {i % 3 * 111} dogs.\n" for i in range(60))
 PROMPT = "Line 3: the quick  brown fox, café"
 EXACT = ["-t", 1, "-c", 256, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-warmup"]
 WIDE = {"hidden_size": 256, "intermediate_size": 288, "num_key_value_heads": 2, "num_hidden_layers": 3}
-
-
-def run(program, *arguments):
-    command = [shutil.which(program, path=PROGRAMS), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False, timeout=300)
-    assert result.returncode == 0, result.stderr.decode(errors="replace")[-2000:]
-    return result.stdout
 
 
 def their_results(path, prompt):

@@ -6,7 +6,7 @@ import shutil
 import peft
 import pytest
 import torch
-from test_llama_cpp import PROGRAMS, run
+from llama_programs import find, reply
 from test_models import FAMILIES, SHARED
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -73,6 +73,11 @@ def reply_loss(model, folder):
     return torch.cat(losses).mean()
 
 
+def tune(treadle, home, base, out, steps, *options, rank=4):
+    run = ["--from", base, "--lora", rank, "--out", out, "--steps", steps]
+    return treadle.lines("train", home / "chats.jsonl", *run, *options, *EXACT)
+
+
 def our_loss(treadle, home, model, *options):
     return treadle.summary("eval", model, home / "chats.jsonl", "--threads", 1, *options)["loss"]
 
@@ -91,7 +96,7 @@ def test_peft_loads_our_adapter_and_finds_the_same_loss(treadle, home, tmp_path,
         save_base(home, tmp_path / "base", family, blank_end, tie_word_embeddings=tied),
         tmp_path / "out",
     )
-    treadle("train", home / "chats.jsonl", "--from", base, "--lora", 4, "--out", out, "--steps", 4, *EXACT)
+    tune(treadle, home, base, out, 4)
     assert ("trainable_token_indices" in (out / "adapter_config.json").read_text()) == blank_end
     ours = our_loss(treadle, home, out)
     assert ours < our_loss(treadle, home, base) - 0.05
@@ -121,34 +126,8 @@ def test_steps_from_an_adapter_of_pefts_are_pefts(treadle, home, tmp_path, setti
     model.save_pretrained(start)
     assert treadle.summary("tokenize", start, home / "text.txt", "--count")["count"] == 1700
 
-    update = [
-        "--optimizer",
-        "sgd",
-        "--lr",
-        0.1,
-        "--schedule",
-        "constant",
-        "--warmup",
-        0,
-        "--clip",
-        0,
-        "--batch",
-        1,
-    ]
-    lines = treadle.lines(
-        "train",
-        home / "chats.jsonl",
-        "--from",
-        start,
-        "--lora",
-        4,
-        "--out",
-        out,
-        "--steps",
-        3,
-        *update,
-        *EXACT,
-    )
+    update = ["--optimizer", "sgd", "--lr", 0.1, "--schedule", "constant", "--warmup", 0, "--clip", 0]
+    lines = tune(treadle, home, start, out, 3, *update, "--batch", 1)
     optimizer = torch.optim.SGD([p for p in model.parameters() if p.requires_grad], lr=0.1)
     for line in lines[:-1]:
         loss = reply_loss(model, base)
@@ -164,57 +143,16 @@ def test_steps_from_an_adapter_of_pefts_are_pefts(treadle, home, tmp_path, setti
 def test_an_adapter_of_a_gguf_file_has_the_folders_row_order(treadle, home, tmp_path):
     base, out = save_base(home, tmp_path / "base", "llama", num_key_value_heads=2), tmp_path / "out"
     treadle("convert", base, tmp_path / "base.gguf")
-    treadle(
-        "train",
-        home / "chats.jsonl",
-        "--from",
-        tmp_path / "base.gguf",
-        "--lora",
-        4,
-        "--out",
-        out,
-        "--steps",
-        8,
-        *EXACT,
-    )
+    tune(treadle, home, tmp_path / "base.gguf", out, 8)
     with torch.no_grad():
         theirs = reply_loss(peft.PeftModel.from_pretrained(load_base(base), out), out).item()
     assert our_loss(treadle, home, out) == pytest.approx(theirs, abs=1e-4)
     assert our_loss(treadle, home, out, "--base", base) == pytest.approx(theirs, abs=1e-4)
 
 
-@pytest.mark.skipif(not shutil.which("llama-completion", path=PROGRAMS), reason="llama.cpp is missing")
+@pytest.mark.skipif(not find("llama-completion"), reason="llama.cpp is missing")
 def test_llama_cpp_gives_the_merged_reply_with_the_saved_template_and_stops(treadle, home, tmp_path):
     out, merged = tmp_path / "out", tmp_path / "merged.gguf"
-    treadle(
-        "train",
-        home / "chats.jsonl",
-        "--from",
-        home / "bytes",
-        "--lora",
-        8,
-        "--out",
-        out,
-        "--steps",
-        150,
-        *EXACT,
-    )
+    tune(treadle, home, home / "bytes", out, 150, rank=8)
     treadle("convert", out, merged)
-    options = [
-        "--jinja",
-        "--single-turn",
-        "--no-display-prompt",
-        "--no-warmup",
-        "--temp",
-        0,
-        "-n",
-        30,
-        "-t",
-        1,
-        "-c",
-        96,
-    ]
-    assert (
-        run("llama-completion", "-m", merged, "-p", "loom?", *options).split(b"[end")[0].strip()
-        == b"it weaves"
-    )
+    assert reply(merged, "loom?", 96) == "it weaves"
