@@ -1,4 +1,4 @@
-"""The three ONNX models that are checked and timed against ONNX Runtime, and random inputs for them."""
+"""The ONNX models that are checked and timed against ONNX Runtime, and random inputs for them."""
 
 import os
 import warnings
@@ -82,26 +82,36 @@ def gpt2(dynamo: bool) -> Path:
     return exported("gpt2", dynamo, save)
 
 
-def resnet18(dynamo: bool) -> Path:
-    """With seeded weights, and the statistics of one random batch."""
+def classifier(name: str, dynamo: bool, build: Callable[[Any], Any]) -> Path:
+    """What `build` makes of the module transformers, with seeded weights and one random batch's statistics."""
 
     def save(path: Path) -> None:
         import torch
-        from transformers import ResNetConfig, ResNetForImageClassification
+        import transformers
 
         torch.manual_seed(0)
-        config = ResNetConfig(
-            layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
-        )
-        model = logits_of(ResNetForImageClassification(config))
+        model = logits_of(build(transformers))
         for layer in model.modules():
             layer.momentum = None
         with torch.no_grad():
             model.train()(torch.randn(2, 3, 96, 96))
-        inputs = image_inputs(2, 224)
-        export(model, inputs, ["batch"], path, dynamo)
+        export(model, image_inputs(2, 224), ["batch"], path, dynamo)
 
-    return exported("resnet18", dynamo, save)
+    return exported(name, dynamo, save)
+
+
+def resnet18(dynamo: bool) -> Path:
+    sizes = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+    return classifier(
+        "resnet18", dynamo, lambda t: t.ResNetForImageClassification(t.ResNetConfig(num_labels=1000, **sizes))
+    )
+
+
+def mobilenet(dynamo: bool) -> Path:
+    settings = {"num_labels": 1000, "tf_padding": False}
+    return classifier(
+        "mobilenet", dynamo, lambda t: t.MobileNetV2ForImageClassification(t.MobileNetV2Config(**settings))
+    )
 
 
 class Subject(NamedTuple):
@@ -116,6 +126,7 @@ SUBJECTS = {
         minilm, sentence_inputs, [(1, 1), (1, 7), (3, 5), (4, 130)], [(1, 16), (1, 128), (16, 64), (2, 512)]
     ),
     "resnet18": Subject(resnet18, image_inputs, [(1, 224), (3, 224)], [(1, 224), (8, 224)]),
+    "mobilenet": Subject(mobilenet, image_inputs, [(1, 224), (3, 224)], [(1, 224), (8, 224)]),
     "gpt2": Subject(
         gpt2, token_inputs, [(1, 1), (1, 7), (3, 5), (2, 130)], [(1, 8), (1, 128), (4, 64), (1, 512)]
     ),
