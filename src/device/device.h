@@ -4,12 +4,13 @@
 #include "base/encoding.h"
 #include "base/failure.h"
 #include "base/layout.h"
+#include "device/image_kernels.h"
 #include "device/model_kernels.h"
 #include "device/tensor_kernels.h"
 #include "treadle/device.h"
 
-// Every kernel, as X(ID, name). The two lists give each one's operands and options.
-#define KERNELS(X) TENSOR_KERNELS(X) MODEL_KERNELS(X)
+// Every kernel, as X(ID, name). The three lists give each one's operands and options.
+#define KERNELS(X) TENSOR_KERNELS(X) MODEL_KERNELS(X) IMAGE_KERNELS(X)
 
 #define KERNEL_ID(id, name) KERNEL_##id,
 typedef enum kernel_id { KERNELS(KERNEL_ID) KERNEL_COUNT } kernel_id;
@@ -66,8 +67,8 @@ typedef struct recording recording;
 struct device {
     const char *isa;
     int threads;
-    bool has_windows;  // whether a product can read the windows of a convolution where they lie
-    bool has_bf16;     // whether TD_PRECISION_BF16 really rounds to bf16, and so takes bf16 operands
+    bool has_image_kernels; // those of image_kernels.h, and a product that convolves
+    bool has_bf16;          // whether TD_PRECISION_BF16 really rounds to bf16, and so takes bf16 operands
     bool prefers_bf16; // whether TD_PRECISION_MIXED means bf16, and every operand of attention may be bf16
     device_memory *memory; // NULL for the host's
 

@@ -29,14 +29,15 @@
 // axes has stride 1 or size 1; the rest have any strides. `b` may be the transpose of an encoded matrix,
 // and `a` then has contiguous rows. The host decodes it if the precision is not f32, and takes it either way.
 //
-// With `convolves`, which only a device that has_windows is given, `a` is an f32 view [batch, positions...,
-// taps..., channels] of any strides, `b` is [groups, k, n] or encoded, and the epilogue runs on [batch,
-// groups * n, positions...]. A group's k is the taps by its share of the channels.
+// With `convolves`, which only a device that has_image_kernels is given, `a` is an f32 view [batch,
+// positions..., taps..., channels] of any strides, `b` is [groups, k, n] or encoded, and the epilogue runs on
+// [batch, groups * n, positions...]. A group's k is the taps by its share of the channels. Where a group has
+// one channel and n is 1, `takes_largest` ignores b's values and gives the largest of the taps, or a NaN.
 typedef struct product_options {
     uint8_t precision;
     bool symmetric;
     bool b_is_weight; // a row's bits must not depend on m; it also sets the gradient's precision
-    bool convolves;
+    bool convolves, takes_largest;
     program epilogue;
 } product_options;
 

@@ -45,6 +45,11 @@ static inline int program_cast(program *p, int value, td_dtype dtype) {
     return program_append(p, (instruction){INSTRUCTION_CAST, (uint8_t)dtype, 0, 1, {(uint8_t)value}});
 }
 
+static inline int program_apply_f32(program *p, int function, int a, int b) {
+    return program_append(
+        p, (instruction){INSTRUCTION_APPLY, TD_F32, (uint8_t)function, 2, {(uint8_t)a, (uint8_t)b}});
+}
+
 static inline void program_output(program *p, int value) {
     p->results[p->output_count++] = (uint8_t)value;
 }

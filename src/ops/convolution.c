@@ -7,7 +7,9 @@
 #include "ops/sliding.h"
 #include "treadle/element.h"
 #include "treadle/gradient.h"
+#include "treadle/index.h"
 #include "treadle/product.h"
+#include "treadle/reduce.h"
 #include "treadle/view.h"
 
 // The sizes of one convolution's products, a group at a time.
@@ -47,30 +49,35 @@ static td_tensor *encoded_matrix(td_context *c, td_tensor *filters, int64_t outp
     return tensor_view(c, filters, &l);
 }
 
-// `filters` is [outputs, taps * inputs], encoded or not.
-static td_tensor *multiply_windows(td_context *c, td_tensor *windows, td_tensor *filters, const grouped *g) {
+static bool is_depthwise(const grouped *g) {
+    return g->inputs == 1 && g->outputs == 1;
+}
+
+// Filters [outputs, taps * inputs], encoded or not, as a product's right factor. Depthwise ones are read
+// across.
+static td_tensor *right_factor(td_context *c, td_tensor *filters, const grouped *g) {
     int64_t depth = g->taps * g->inputs;
-    td_dtype dtype = td_dtype_of(windows);
-    td_tensor *b =
-        td_is_encoded(filters)
-            ? encoded_matrix(c, filters, g->outputs, depth, true)
-            : td_transpose(c, td_reshape(c, filters, TD_SHAPE(g->groups, g->outputs, depth)), 1, 2);
-    if (!c->device->has_windows || dtype != TD_F32 || depth == 0) {
-        td_tensor *a = split_groups(c, windows, g, g->taps, g->inputs);
-        td_tensor *y =
-            td_is_encoded(b) ? td_linear(c, a, filters, (td_linear_options){0}) : td_matmul(c, a, b);
-        return channels_first(c, join_groups(c, y, g, 1, g->outputs, g->result));
-    }
-    static const op product = {"conv", KERNEL_PRODUCT, sizeof(product_options), NULL, OUTPUTS_ANY_STRIDES};
-    product_options options = {.b_is_weight = true, .convolves = true};
-    program_copy(&options.epilogue, dtype, dtype);
-    td_shape shape = {g->result.rank, {g->result.sizes[0], g->groups * g->outputs}};
-    for (int axis = 2; axis < shape.rank; axis++)
-        shape.sizes[axis] = g->result.sizes[axis - 1];
-    b = as_factor(c, b, dtype);
-    return context_ok(c)
-               ? op_apply(c, &product, &options, TENSORS(windows, b), FRESH, dtype, shape.rank, shape.sizes)
-               : NULL;
+    if (td_is_encoded(filters)) return encoded_matrix(c, filters, g->outputs, depth, true);
+    if (is_depthwise(g)) filters = td_transpose(c, td_contiguous(c, td_transpose(c, filters, 0, 1)), 0, 1);
+    return td_transpose(c, td_reshape(c, filters, TD_SHAPE(g->groups, g->outputs, depth)), 1, 2);
+}
+
+static td_tensor *multiply_copied(td_context *c, td_tensor *windows, td_tensor *filters, const grouped *g) {
+    td_tensor *a = split_groups(c, windows, g, g->taps, g->inputs);
+    td_tensor *y = td_is_encoded(filters) ? td_linear(c, a, filters, (td_linear_options){0})
+                                          : td_matmul(c, a, right_factor(c, filters, g));
+    return channels_first(c, join_groups(c, y, g, 1, g->outputs, g->result));
+}
+
+// Element number `tap` of each of the windows: [batch, windows..., channels].
+static td_tensor *tap_of(td_context *c, td_tensor *windows, const geometry *g, int64_t tap) {
+    int axes = g->windows.rank;
+    td_selector at[TD_MAX_RANK];
+    for (int axis = 0; axis <= axes; axis++)
+        at[axis] = TD_ALL;
+    for (int axis = axes - 1; axis >= 0; tap /= g->sliding.size[axis--])
+        at[1 + axes + axis] = TD_AT(tap % g->sliding.size[axis]);
+    return td_slice_by(c, windows, at, 1 + 2 * (size_t)axes);
 }
 
 typedef struct depthwise {
@@ -84,8 +91,7 @@ static td_tensor *weighted_tap(td_context *c, int64_t tap, const void *user) {
     return td_multiply(c, elements, td_slice(c, d->by_tap, TD_AT(tap)));
 }
 
-// One channel to one channel leaves a product's tiles nearly empty. Here each tap is a multiply and an add
-// across the channels, which a plan fuses.
+// With no kernel for it, each tap is a multiply and an add across the channels, which a plan fuses.
 static td_tensor *sum_depthwise(td_context *c, td_tensor *windows, td_tensor *filters, const geometry *g) {
     depthwise d = {windows, td_contiguous(c, td_transpose(c, filters, 0, 1)), g};
     return channels_first(c, sum_of_terms(c, g->taps, weighted_tap, &d));
@@ -125,9 +131,8 @@ static td_dtype result_dtype(const td_tensor *x, const td_tensor *weight, const 
     return bias ? dtype_promote(dtype, td_dtype_of(bias)) : dtype;
 }
 
-static td_tensor *finish(td_context *c, td_scope scope, td_tensor *sums, td_tensor *bias, td_dtype dtype) {
-    if (bias) sums = td_add(c, sums, per_channel(c, td_cast(c, bias, td_dtype_of(sums)), td_rank(sums)));
-    return end_op(c, scope, FRESH, td_cast(c, sums, dtype));
+static td_tensor *add_bias(td_context *c, td_tensor *sums, td_tensor *bias) {
+    return bias ? td_add(c, sums, per_channel(c, td_cast(c, bias, td_dtype_of(sums)), td_rank(sums))) : sums;
 }
 
 static td_tensor *filter_rows(td_context *c, td_tensor *weight) {
@@ -154,27 +159,59 @@ typedef struct convolution {
     int64_t groups;
 } convolution;
 
-// x is in the dtype of the sums, and so is the weight unless it is encoded.
-static td_tensor *convolve(td_context *c, td_tensor *x, td_tensor *weight, const convolution *o) {
+// x and the bias are in the dtype of the sums, and so is the weight unless it is encoded.
+static td_tensor *convolve(td_context *c, td_tensor *x, td_tensor *weight, td_tensor *bias,
+                           const convolution *o) {
     enum { MOST_DEPTHWISE_TAPS = 128 };
-    td_tensor *filters = filter_rows(c, weight), *windows = windows_of(c, x, &o->geometry, 0);
+    bool in_place = multiplies_in_place(c, x);
+    bool apart = in_place && td_size(weight, 0) == o->groups && td_size(weight, 1) == 1;
+    td_tensor *windows = (apart ? channel_windows_of : windows_of)(c, x, &o->geometry, 0);
+    td_tensor *filters = filter_rows(c, weight);
     if (td_is_encoded(filters) && (o->groups > 1 || td_dtype_of(x) != TD_F32))
         filters = td_cast(c, td_decode(c, filters), td_dtype_of(x));
     if (!context_ok(c)) return NULL;
     grouped g = group_sizes(&windows->layout, o->groups, td_size(weight, 0) / o->groups);
-    return g.groups > 1 && g.inputs == 1 && g.outputs == 1 && g.taps <= MOST_DEPTHWISE_TAPS
-               ? sum_depthwise(c, windows, filters, &o->geometry)
-               : multiply_windows(c, windows, filters, &g);
+    if (in_place)
+        return multiply_in_place(
+            c, "conv", (window_product){windows, right_factor(c, filters, &g), td_rank(x) - 2, bias});
+    bool by_taps = g.groups > 1 && is_depthwise(&g) && g.taps <= MOST_DEPTHWISE_TAPS;
+    return add_bias(c,
+                    by_taps ? sum_depthwise(c, windows, filters, &o->geometry)
+                            : multiply_copied(c, windows, filters, &g),
+                    bias);
 }
 
-// The weight's gradient is summed a few examples at a time, so that few windows are copied out at once.
+// The weight's gradient is a convolution too: of the image by dy, with the taps and the positions changing
+// places. Its windows are [taps..., inputs, batch, positions..., groups], and its result has the outputs
+// second.
+static td_tensor *filters_gradient_in_place(td_context *c, td_tensor *x, td_tensor *dy,
+                                            const convolution *o) {
+    int axes = td_rank(x) - 2;
+    td_tensor *windows = windows_of(c, x, &o->geometry, 0);
+    if (!windows) return NULL;
+    const layout *from = &windows->layout;
+    grouped g = group_sizes(from, o->groups, td_size(dy, 1) / o->groups);
+    layout l = *from;
+    for (int axis = 0; axis < from->rank; axis++) {
+        l.sizes[axis] = from->sizes[(axis + 1 + axes) % from->rank];
+        l.strides[axis] = from->strides[(axis + 1 + axes) % from->rank];
+    }
+    l.sizes[axes] = g.inputs;
+    if (g.groups > 1) l.sizes[l.rank] = g.groups, l.strides[l.rank++] = g.inputs;
+    td_tensor *factor = split_groups(c, td_contiguous(c, channels_last(c, dy)), &g, 1, g.outputs);
+    td_tensor *sums =
+        multiply_in_place(c, "conv gradient", (window_product){tensor_view(c, windows, &l), factor, axes});
+    return td_transpose(c, sums, 0, 1);
+}
+
+// Otherwise it is summed a few examples at a time, so that few windows are copied out at once.
 typedef struct examples {
     const convolution *convolution;
     td_tensor *x, *dy;
     int64_t at_once;
 } examples;
 
-static td_tensor *filters_gradient(td_context *c, int64_t part, const void *user) {
+static td_tensor *examples_gradient(td_context *c, int64_t part, const void *user) {
     const examples *e = user;
     td_selector these = TD_RANGE(part * e->at_once, (part + 1) * e->at_once);
     td_tensor *windows = windows_of(c, td_slice(c, e->x, these), &e->convolution->geometry, 0);
@@ -185,29 +222,37 @@ static td_tensor *filters_gradient(td_context *c, int64_t part, const void *user
     return td_matmul(c, td_transpose(c, dy, 1, 2), split_groups(c, windows, &g, g.taps, g.inputs));
 }
 
-static void convolution_gradient(td_context *c, gradient_call *call) {
+// As `rows`, which is [outputs, size..., inputs].
+static td_tensor *filters_gradient(td_context *c, td_tensor *x, td_tensor *dy, const convolution *o,
+                                   td_shape rows) {
     enum { MOST_COPIED = 1 << 20 }; // elements, unless one example has more
+    const geometry *g = &o->geometry;
+    if (multiplies_in_place(c, x) && 2 * g->image.rank + 2 + (o->groups > 1) <= TD_MAX_RANK)
+        return filters_gradient_in_place(c, x, dy, o);
+    examples e = {o, x, dy, larger(MOST_COPIED / (g->positions * g->taps) / larger(td_size(x, 1), 1), 1)};
+    return td_reshape(
+        c, sum_of_terms(c, larger(divide_up(td_size(x, 0), e.at_once), 1), examples_gradient, &e), rows);
+}
+
+static void convolution_gradient(td_context *c, gradient_call *call) {
     const convolution *o = call_options(call);
     const geometry *g = &o->geometry;
-    const layout *image = call_input_layout(call, 0), *filters = call_input_layout(call, 1);
+    const layout *filters = call_input_layout(call, 1);
     td_shape window = g->image;
     memcpy(window.sizes, g->sliding.size, sizeof g->sliding.size);
     td_shape rows = shape_between(filters->sizes[0], window, filters->sizes[1]);
     td_tensor *dy = call_gradient(call, 0);
-    if (call_wants(call, 1)) {
-        int64_t at_once = larger(MOST_COPIED / (g->positions * g->taps) / larger(image->sizes[1], 1), 1);
-        examples e = {o, call_input(c, call, 0), dy, at_once};
-        td_tensor *sum =
-            sum_of_terms(c, larger(divide_up(image->sizes[0], at_once), 1), filters_gradient, &e);
-        call_give(c, call, 1, channels_first(c, td_reshape(c, sum, rows)));
-    }
+    if (call_wants(call, 2))
+        call_give(c, call, 2, td_sum(c, dy, (td_reduce_options){{1 + g->image.rank, {0, 2, 3, 4}}}));
+    if (call_wants(call, 1))
+        call_give(c, call, 1, channels_first(c, filters_gradient(c, call_input(c, call, 0), dy, o, rows)));
     if (!call_wants(call, 0)) return;
     td_tensor *weight = call_input(c, call, 1);
     if (td_is_encoded(weight))
         weight = channels_first(c, td_reshape(c, td_decode(c, filter_rows(c, weight)), rows));
     td_conv_options back = {g->sliding, o->groups};
     for (int axis = 0; axis < g->image.rank; axis++)
-        back.sliding.after[axis] = windows_span(g, axis) - g->sliding.before[axis] - g->image.sizes[axis];
+        back.sliding.after[axis] = padding_reached(g, axis);
     call_give(c, call, 0, td_conv_transpose(c, dy, weight, back));
 }
 
@@ -220,11 +265,12 @@ td_tensor *td_conv(td_context *c, td_tensor *x, td_tensor *weight, td_conv_optio
     td_scope scope = td_scope_begin(c);
     x = td_cast(c, x, sums);
     if (!td_is_encoded(weight)) weight = td_cast(c, weight, sums);
+    td_tensor *bias = options.bias ? td_cast(c, options.bias, sums) : NULL;
     bool tracking = td_set_tracking(c, false);
-    td_tensor *y = convolve(c, x, weight, &o);
+    td_tensor *y = convolve(c, x, weight, bias, &o);
     td_set_tracking(c, tracking);
-    tape_record(c, "conv", convolution_gradient, &o, sizeof o, TENSORS(x, weight), &y, 1);
-    return finish(c, scope, y, options.bias, dtype);
+    tape_record(c, "conv", convolution_gradient, &o, sizeof o, TENSORS(x, weight, bias), &y, 1);
+    return end_op(c, scope, FRESH, td_cast(c, y, dtype));
 }
 
 // Each element of x is a window of the result.
@@ -243,18 +289,35 @@ static bool settle_transposed(td_context *c, const char *name, geometry *g) {
            check_shape(c, name, TD_U8, 2, (int64_t[]){g->positions, g->taps});
 }
 
-// Without strides it is a convolution by the mirrored filters, and needs no windows added up. That leaves the
-// tiles too empty where a group has only a few outputs.
+// It is also a convolution by the mirrored filters, of the image with zeros where the strides skip, and then
+// needs no windows added up. That wastes the tiles on the zeros, or where a group has only a few outputs.
 static bool find_mirrored(const geometry *g, const grouped *sizes, td_sliding *mirrored) {
+    enum { MOST_SPREAD = 16 };
     bool found = (sizes->outputs >= 16 || sizes->inputs == 1) && sizes->groups * sizes->inputs > 0;
+    double spread = 1;
     *mirrored = g->sliding;
     for (int axis = 0; axis < g->image.rank; axis++) {
         int64_t before = mirrored->before[axis] = window_span(g, axis) - 1 - g->sliding.before[axis];
         int64_t after = mirrored->after[axis] = window_span(g, axis) - 1 - g->sliding.after[axis];
-        found &= g->sliding.stride[axis] == 1 && smaller(before, after) >= 0 &&
-                 larger(before, after) <= INT32_MAX && g->image.sizes[axis] > 0;
+        found &=
+            smaller(before, after) >= 0 && larger(before, after) <= INT32_MAX && g->image.sizes[axis] > 0;
+        spread *= (double)g->sliding.stride[axis];
+        mirrored->stride[axis] = 1;
     }
-    return found;
+    return found && spread <= (is_depthwise(sizes) ? MOST_SPREAD : 1);
+}
+
+static td_tensor *spread_out(td_context *c, td_tensor *x, const geometry *g) {
+    for (int axis = td_rank(x) - 1; axis >= 2; axis--) {
+        int64_t stride = g->sliding.stride[axis - 2];
+        if (stride == 1) continue;
+        td_shape shape = td_shape_of(x);
+        td_pad_options zeros = {0};
+        shape.sizes[axis] *= stride, zeros.after[axis + 1] = stride - 1;
+        x = td_reshape(c, td_pad(c, td_unsqueeze(c, x, axis + 1), zeros), shape);
+        x = td_narrow(c, x, axis, 0, shape.sizes[axis] - zeros.after[axis + 1]);
+    }
+    return x;
 }
 
 static td_tensor *mirrored_filters(td_context *c, td_tensor *weight, const grouped *g) {
@@ -273,12 +336,14 @@ td_tensor *td_conv_transpose(td_context *c, td_tensor *x, td_tensor *weight, td_
     td_dtype dtype = result_dtype(x, weight, options.bias), sums = product_sums(dtype);
 
     td_scope scope = td_scope_begin(c);
-    if (find_mirrored(&g, &sizes, &options.sliding))
+    if (find_mirrored(&g, &sizes, &options.sliding)) {
+        x = spread_out(c, x, &g);
         return end_op(c, scope, FRESH, td_conv(c, x, mirrored_filters(c, weight, &sizes), options));
+    }
     td_tensor *rows = split_groups(c, channels_last(c, td_cast(c, x, sums)), &sizes, 1, sizes.inputs);
     td_tensor *filters = td_reshape(c, channels_last(c, td_cast(c, weight, sums)),
                                     TD_SHAPE(groups, sizes.inputs, g.taps * sizes.outputs));
     td_tensor *parts = join_groups(c, td_matmul(c, rows, filters), &sizes, g.taps, sizes.outputs,
                                    TD_SHAPE(batch, g.positions * g.taps, groups * sizes.outputs));
-    return finish(c, scope, overlap_add(c, parts, &g), options.bias, dtype);
+    return end_op(c, scope, FRESH, td_cast(c, add_bias(c, overlap_add(c, parts, &g), options.bias), dtype));
 }

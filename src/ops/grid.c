@@ -1,4 +1,5 @@
 // Sampling an image at the points of a grid, and making such grids.
+#include "ops/blend.h"
 #include "ops/operands.h"
 #include "ops/sliding.h"
 #include "treadle/create.h"
@@ -9,13 +10,6 @@
 #include "treadle/view.h"
 
 enum { MOST_TAPS = 4 };
-
-// Along each axis, the elements around each point, as offsets among `rows`, and their weights.
-typedef struct neighbours {
-    td_tensor *rows; // the image as [batch * elements, channels]
-    int axes, taps;
-    td_tensor *offsets[TD_MAX_SPATIAL][MOST_TAPS], *weights[TD_MAX_SPATIAL][MOST_TAPS];
-} neighbours;
 
 static td_tensor *scaled(td_context *c, td_tensor *x, double factor, double addend) {
     return td_add(c, td_multiply(c, x, td_scalar(c, factor)), td_scalar(c, addend));
@@ -44,16 +38,36 @@ static td_tensor *index_for(td_context *c, td_tensor *position, int64_t size, td
     return td_cast(c, td_clip(c, position, td_scalar(c, 0), td_scalar(c, (double)size - 1)), TD_I64);
 }
 
-static td_tensor *sample(td_context *c, const neighbours *n, int axis, td_tensor *offset) {
-    if (axis == n->axes || axis == TD_MAX_SPATIAL) return td_take(c, n->rows, offset, 0);
-    td_scope scope = td_scope_begin(c);
-    td_tensor *sum = NULL;
-    for (int tap = 0; tap < n->taps; tap++) {
-        td_tensor *term = sample(c, n, axis + 1, td_add(c, offset, n->offsets[axis][tap]));
-        if (n->taps > 1) term = td_multiply(c, term, n->weights[axis][tap]);
-        sum = tap ? td_add(c, sum, term) : term;
+// The elements around each point, as numbers of rows of the image [batch * elements, channels], and their
+// weights. Both are [taps, points].
+typedef struct neighbours {
+    td_tensor *rows, *weights;
+} neighbours;
+
+// Each of `earlier` [taps, points] with each of so many `next` [points].
+static td_tensor *crossed(td_context *c, td_tensor *(*join)(td_context *, td_tensor *, td_tensor *),
+                          td_tensor *earlier, td_tensor *const *next, int count) {
+    td_tensor *all = join(c, td_unsqueeze(c, earlier, 1), td_stack(c, next, (size_t)count, 0));
+    return td_reshape(c, all, TD_SHAPE(td_size(earlier, 0) * count, td_size(earlier, 1)));
+}
+
+// Takes in an axis of this size, whose elements are `pitch` rows apart, given each point's coordinate along
+// it.
+static void add_axis(td_context *c, neighbours *n, td_tensor *coordinates, int64_t size, int64_t pitch,
+                     td_grid_sample_options o) {
+    td_tensor *position =
+        scaled(c, coordinates, (double)(size - o.align_corners) / 2, (double)(size - 1) / 2);
+    td_tensor *whole = (o.mode ? td_floor : td_round)(c, td_detach(c, position));
+    td_tensor *past = td_cast(c, td_subtract(c, position, whole), td_dtype_of(n->weights));
+    td_tensor *rows[MOST_TAPS], *weights[MOST_TAPS];
+    int taps = 1 << o.mode;
+    for (int tap = 0; tap < taps; tap++) {
+        int away = tap - (taps - 1) / 2;
+        rows[tap] = td_multiply(c, index_for(c, scaled(c, whole, 1, away), size, o), td_integer(c, pitch));
+        if (o.mode) weights[tap] = tap_weight(c, past, tap, taps);
     }
-    return td_scope_return(c, scope, sum);
+    n->rows = crossed(c, td_add, n->rows, rows, taps);
+    if (o.mode) n->weights = crossed(c, td_multiply, n->weights, weights, taps);
 }
 
 static bool check_grid(td_context *c, const td_tensor *x, const td_tensor *grid, td_grid_sample_options o) {
@@ -71,30 +85,31 @@ static bool check_grid(td_context *c, const td_tensor *x, const td_tensor *grid,
 td_tensor *td_grid_sample(td_context *c, td_tensor *x, td_tensor *grid, td_grid_sample_options options) {
     if (!check_grid(c, x, grid, options)) return NULL;
     td_scope scope = td_scope_begin(c);
-    neighbours n = {.axes = td_rank(x) - 2, .taps = 1 << options.mode};
+    int axes = td_rank(x) - 2;
     td_pad_options border = {0};
-    for (int axis = 1; axis <= n.axes; axis++)
+    for (int axis = 1; axis <= axes; axis++)
         border.before[axis] = border.after[axis] = options.padding == TD_PAD_CONSTANT;
     td_tensor *image = td_pad(c, channels_last(c, options.mode ? as_wide_float(c, x) : x), border);
-    grid = as_wide_float(c, grid);
+    if (!image) return end_op(c, scope, FRESH, NULL);
+    int64_t batch = td_size(x, 0), points = td_count(grid) / axes, elements = 1;
+    for (int axis = 1; axis <= axes; axis++)
+        elements *= td_size(image, axis);
+    td_shape shape = td_shape_of(grid);
+    shape.sizes[shape.rank - 1] = 1;
+    td_tensor *starts = td_arange(c, TD_I64, 0, (double)(batch * elements), (double)elements);
+    neighbours n = {
+        td_reshape(c, td_expand(c, per_channel(c, starts, shape.rank + 1), shape), TD_SHAPE(1, points)),
+        td_ones(c, options.mode ? td_dtype_of(image) : TD_F32, TD_SHAPE(1, points))};
+    grid = td_reshape(c, as_wide_float(c, grid), TD_SHAPE(points, axes));
+    for (int64_t axis = axes - 1, pitch = 1; axis >= 0; pitch *= td_size(image, 1 + (int)axis--))
+        add_axis(c, &n, td_slice(c, grid, TD_ALL, TD_AT(axes - 1 - axis)), td_size(x, 2 + (int)axis), pitch,
+                 options);
 
-    int64_t pitch = 1, batch = td_size(x, 0);
-    for (int axis = n.axes - 1; axis >= 0; pitch *= td_size(image, 1 + axis--)) {
-        int64_t size = td_size(x, 2 + axis);
-        td_tensor *position = scaled(c, td_narrow(c, grid, -1, n.axes - 1 - axis, 1),
-                                     (double)(size - options.align_corners) / 2, (double)(size - 1) / 2);
-        td_tensor *whole = (options.mode ? td_floor : td_round)(c, td_detach(c, position));
-        td_tensor *past = td_cast(c, td_subtract(c, position, whole), td_dtype_of(image));
-        for (int tap = 0; tap < n.taps; tap++) {
-            int away = tap - (n.taps - 1) / 2;
-            td_tensor *index = index_for(c, scaled(c, whole, 1, away), size, options);
-            n.offsets[axis][tap] = td_squeeze(c, td_multiply(c, index, td_integer(c, pitch)), TD_AXES(-1));
-            if (options.mode) n.weights[axis][tap] = tap_weight(c, past, tap, n.taps);
-        }
-    }
-    n.rows = td_reshape(c, image, TD_SHAPE(batch * pitch, td_size(x, 1)));
-    td_tensor *starts = td_arange(c, TD_I64, 0, (double)(batch * pitch), (double)pitch);
-    td_tensor *y = channels_first(c, sample(c, &n, 0, per_channel(c, starts, td_rank(grid))));
+    shape.sizes[shape.rank - 1] = td_size(x, 1);
+    image = td_reshape(c, image, TD_SHAPE(batch * elements, td_size(x, 1)));
+    td_tensor *y = options.mode ? blend(c, image, 0, n.rows, n.weights)
+                                : td_take(c, image, td_slice(c, n.rows, TD_AT(0)), 0);
+    y = channels_first(c, td_reshape(c, y, shape));
     return end_op(c, scope, FRESH, options.mode ? td_cast(c, y, averaged_dtype(td_dtype_of(x))) : y);
 }
 

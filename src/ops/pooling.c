@@ -6,7 +6,6 @@
 #include "treadle/create.h"
 #include "treadle/element.h"
 #include "treadle/index.h"
-#include "treadle/plan.h"
 #include "treadle/reduce.h"
 #include "treadle/view.h"
 
@@ -32,14 +31,29 @@ static td_reduce_options over_taps(const geometry *g) {
     return (td_reduce_options){{axes, {1 + axes, 2 + axes, 3 + axes}}};
 }
 
-// A small window is a chain of element ops, which a plan fuses into one pass.
-static td_tensor *largest_of(td_context *c, td_tensor *windows, const geometry *g) {
-    if (!td_is_capturing(c) || g->taps > PROGRAM_INPUTS || g->taps == 1)
-        return td_max(c, windows, over_taps(g));
-    td_tensor *largest = tap_of(c, windows, g, 0);
-    for (int64_t tap = 1; tap < g->taps; tap++)
-        largest = td_maximum(c, largest, tap_of(c, windows, g, tap));
-    return largest;
+// A large window is better left to a reduction.
+static bool pools_in_place(const td_context *c, const td_tensor *x, const geometry *g) {
+    return multiplies_in_place(c, x) && g->taps <= 256 && g->positions > 1;
+}
+
+static td_tensor *largest_of(td_context *c, td_tensor *x, const geometry *g) {
+    if (!pools_in_place(c, x, g))
+        return channels_first(c, td_max(c, windows_of(c, x, g, -INFINITY), over_taps(g)));
+    td_tensor *unread = td_expand(c, td_ones(c, TD_F32, TD_SHAPE(1)), TD_SHAPE(td_size(x, 1), g->taps, 1));
+    td_tensor *windows = channel_windows_of(c, x, g, -INFINITY);
+    return multiply_in_place(c, "max_pool",
+                             (window_product){windows, unread, g->image.rank, .takes_largest = true});
+}
+
+static td_tensor *sums_of(td_context *c, td_tensor *x, const geometry *g) {
+    if (!pools_in_place(c, x, g)) return channels_first(c, td_sum(c, windows_of(c, x, g, 0), over_taps(g)));
+    td_conv_options options = {g->sliding, td_size(x, 1)};
+    td_shape filters = {td_rank(x), {td_size(x, 1), 1}};
+    for (int axis = 0; axis < g->image.rank; axis++) {
+        filters.sizes[2 + axis] = g->sliding.size[axis];
+        options.sliding.after[axis] = larger(padding_reached(g, axis), 0);
+    }
+    return td_conv(c, x, td_ones(c, TD_F32, filters), options);
 }
 
 // The place in its channel of each window's element number `tap` [batch, windows..., channels]. A tap in the
@@ -68,11 +82,10 @@ td_tensor *td_max_pool(td_context *c, td_tensor *x, td_max_pool_options options)
     if (!settle_pool(c, "max_pool", x, options.sliding, options.ceil_mode, &g)) return NULL;
     if (td_dtype_of(x) == TD_BOOL) return refuse(c, "max_pool: x is bool, not numbers");
     td_scope scope = td_scope_begin(c);
-    td_tensor *windows = windows_of(c, x, &g, -INFINITY);
-    if (!options.indices && !tape_wants(c, &x, 1))
-        return end_op(c, scope, FRESH, channels_first(c, largest_of(c, windows, &g)));
+    if (!options.indices && !tape_wants(c, &x, 1)) return end_op(c, scope, FRESH, largest_of(c, x, &g));
 
-    td_tensor *places = channels_first(c, places_of(c, td_argmax(c, windows, over_taps(&g)), &g));
+    td_tensor *taps = td_argmax(c, windows_of(c, x, &g, -INFINITY), over_taps(&g));
+    td_tensor *places = channels_first(c, places_of(c, taps, &g));
     int64_t batch = td_size(x, 0), channels = td_size(x, 1), area = 1;
     for (int axis = 0; axis < g.image.rank; axis++)
         area *= g.image.sizes[axis];
@@ -111,10 +124,10 @@ td_tensor *td_avg_pool(td_context *c, td_tensor *x, td_avg_pool_options options)
     if (!isfinite(options.divisor)) return refuse(c, "avg_pool: the divisor is %g", options.divisor);
     td_dtype dtype = averaged_dtype(td_dtype_of(x)), wide = product_sums(dtype);
     td_scope scope = td_scope_begin(c);
-    td_tensor *sums = td_sum(c, windows_of(c, td_cast(c, x, wide), &g, 0), over_taps(&g));
+    td_tensor *sums = sums_of(c, td_cast(c, x, wide), &g);
     bool varies = options.divisor == 0 && (options.exclude_padding || options.ceil_mode);
     td_tensor *divisor =
         varies ? td_from_function(c, wide, g.windows, count_taps, &(counting){&g, !options.exclude_padding})
                : td_scalar(c, options.divisor != 0 ? options.divisor : (double)g.taps);
-    return end_op(c, scope, FRESH, td_cast(c, td_divide(c, channels_first(c, sums), divisor), dtype));
+    return end_op(c, scope, FRESH, td_cast(c, td_divide(c, sums, divisor), dtype));
 }

@@ -91,7 +91,7 @@ static td_tensor *multiply(td_context *c, td_tensor *out, td_tensor *a, td_tenso
     kernel_options.precision = (uint8_t)precision;
     kernel_options.symmetric = options.symmetric;
     kernel_options.b_is_weight = options.b_is_weight;
-    kernel_options.convolves = false;
+    kernel_options.convolves = kernel_options.takes_largest = false;
     program_copy(&kernel_options.epilogue, sums, dtype);
 
     op o = {"matmul",         KERNEL_PRODUCT,      sizeof kernel_options,

@@ -5,13 +5,15 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "ops/shared.h"
+#include "ops/blend.h"
 #include "treadle/element.h"
 #include "treadle/reduce.h"
 #include "treadle/view.h"
 
 // A position this close to a whole number has missed it only by rounding.
 static const double SLACK = 1e-9;
+
+enum { LONG_MEAN = 32 }; // elements, from which a reduction is quicker than a table
 
 typedef struct filter {
     td_resample_options options;
@@ -57,30 +59,19 @@ static void fill_column(const filter *f, int64_t i, int64_t *indices, double *we
         weights[tap * f->count + i] = total != 0 ? weights[tap * f->count + i] / total : tap == 0;
 }
 
-typedef struct weighted_slices {
-    td_tensor *x, *indices, *weights;
-    int axis;
-} weighted_slices;
-
-static td_tensor *weighted_slice(td_context *c, int64_t tap, const void *user) {
-    const weighted_slices *s = user;
-    td_tensor *weights = per_channel(c, td_slice(c, s->weights, TD_AT(tap)), td_rank(s->x) - s->axis + 1);
-    return td_multiply(c, td_take(c, s->x, td_slice(c, s->indices, TD_AT(tap)), s->axis), weights);
-}
-
 static td_tensor *apply_filter(td_context *c, td_tensor *x, int axis, const filter *f) {
     td_shape shape = TD_SHAPE(f->taps, f->count);
     int64_t *indices = allocate_zeroed(&c->failure, (size_t)(f->taps * f->count) + 1, sizeof *indices);
     double *weights = allocate_zeroed(&c->failure, (size_t)(f->taps * f->count) + 1, sizeof *weights);
     for (int64_t i = 0; indices && weights && i < f->count; i++)
         fill_column(f, i, indices, weights);
-    weighted_slices s = {x, td_from_array(c, TD_I64, shape, indices),
-                         td_from_array(c, TD_F64, shape, weights), axis};
+    td_tensor *slices = td_from_array(c, TD_I64, shape, indices),
+              *factors = td_from_array(c, TD_F64, shape, weights);
     td_free(indices);
     td_free(weights);
-    if (f->options.mode == TD_RESAMPLE_NEAREST) return td_take(c, x, td_slice(c, s.indices, TD_AT(0)), axis);
-    s.weights = td_cast(c, s.weights, td_dtype_of(x));
-    return sum_of_terms(c, f->taps, weighted_slice, &s);
+    return f->options.mode == TD_RESAMPLE_NEAREST
+               ? td_take(c, x, td_slice(c, slices, TD_AT(0)), axis)
+               : blend(c, x, axis, slices, td_cast(c, factors, td_dtype_of(x)));
 }
 
 static bool check_mode(td_context *c, const char *name, td_resample_mode mode) {
@@ -126,7 +117,8 @@ static td_tensor *resize_axis(td_context *c, const char *name, td_tensor *x, int
                               td_interpolate_options o) {
     int64_t size = td_size(x, axis);
     if (size == count) return x;
-    if (o.mode == TD_RESAMPLE_AREA && count > 0 && size > 0 && size % count == 0 && td_rank(x) < TD_MAX_RANK)
+    if (o.mode == TD_RESAMPLE_AREA && count > 0 && size % count == 0 && size >= LONG_MEAN * count &&
+        td_rank(x) < TD_MAX_RANK)
         return td_mean(c, td_sliding_windows(c, x, axis, size / count, size / count),
                        (td_reduce_options){TD_AXES(-1)});
     filter f = {{o.mode}, .count = count, .step = count > 0 ? (double)size / (double)count : 1};
@@ -148,6 +140,10 @@ static td_tensor *interpolate(td_context *c, const char *name, td_tensor *x, td_
     if (first < 0) return refuse(c, "%s: %d sizes for x %s", name, sizes.rank, SHAPE_TEXT(x));
     td_scope scope = td_scope_begin(c);
     td_tensor *y = options.mode ? as_wide_float(c, x) : x;
+    td_reduce_options whole = {{0}, true};
+    for (int i = 0; options.mode == TD_RESAMPLE_AREA && i < sizes.rank; i++)
+        if (sizes.sizes[i] == 1 && td_size(x, first + i) > 1) whole.axes.list[whole.axes.count++] = first + i;
+    if (whole.axes.count) y = td_mean(c, y, whole);
     for (int i = 0; i < sizes.rank; i++)
         if (sizes.sizes[i] < td_size(y, first + i))
             y = resize_axis(c, name, y, first + i, sizes.sizes[i], options);

@@ -4,10 +4,13 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "expr/functions.h"
 #include "ops/operands.h"
 #include "treadle/create.h"
 #include "treadle/element.h"
 #include "treadle/index.h"
+#include "treadle/plan.h"
+#include "treadle/product.h"
 #include "treadle/view.h"
 
 bool check_image(td_context *c, const char *name, const td_tensor *x) {
@@ -102,30 +105,54 @@ static td_tensor *window_view(td_context *c, td_tensor *x, const geometry *g) {
     return move_axis(c, x, 1 + axes, -1);
 }
 
-// Windows that do not overlap are no larger than the image, so they are what is copied.
-td_tensor *windows_of(td_context *c, td_tensor *x, const geometry *g, double fill) {
+// x with the padding that the windows reach, along the axes from `first`; or x itself, if they reach none.
+static td_tensor *padded(td_context *c, td_tensor *x, int first, const geometry *g, double fill) {
     td_pad_options padding = {.value = fill};
-    bool pads = false, overlap = false;
+    bool pads = false;
     for (int axis = 0; axis < g->image.rank; axis++) {
-        int64_t before = padding.before[1 + axis] = g->sliding.before[axis];
-        padding.after[1 + axis] = larger(windows_span(g, axis) - before - g->image.sizes[axis], 0);
-        pads |= before || padding.after[1 + axis];
-        overlap |= window_span(g, axis) > g->sliding.stride[axis];
+        padding.before[first + axis] = g->sliding.before[axis];
+        padding.after[first + axis] = larger(padding_reached(g, axis), 0);
+        pads |= padding.before[first + axis] || padding.after[first + axis];
     }
-    x = channels_last(c, x);
-    bool apart = td_size(x, -1) > 1 && td_stride(x, -1) != 1;
-    if (pads || (apart && overlap)) return window_view(c, td_pad(c, x, padding), g);
-    return apart ? td_copy(c, window_view(c, x, g)) : window_view(c, x, g);
+    return pads ? td_pad(c, x, padding) : x;
 }
 
-td_tensor *tap_of(td_context *c, td_tensor *windows, const geometry *g, int64_t tap) {
-    int axes = g->windows.rank;
-    td_selector at[TD_MAX_RANK];
-    for (int axis = 0; axis <= axes; axis++)
-        at[axis] = TD_ALL;
-    for (int axis = axes - 1; axis >= 0; tap /= g->sliding.size[axis--])
-        at[1 + axes + axis] = TD_AT(tap % g->sliding.size[axis]);
-    return td_slice_by(c, windows, at, 1 + 2 * (size_t)axes);
+// Windows that do not overlap are no larger than the image, so they are what is copied.
+td_tensor *windows_of(td_context *c, td_tensor *x, const geometry *g, double fill) {
+    bool overlap = false;
+    for (int axis = 0; axis < g->image.rank; axis++)
+        overlap |= window_span(g, axis) > g->sliding.stride[axis];
+    x = padded(c, channels_last(c, x), 1, g, fill);
+    if (td_size(x, -1) <= 1 || td_stride(x, -1) == 1) return window_view(c, x, g);
+    return overlap ? window_view(c, td_copy(c, x), g) : td_copy(c, window_view(c, x, g));
+}
+
+// In a plan, the layers on either side will have the channels last.
+td_tensor *channel_windows_of(td_context *c, td_tensor *x, const geometry *g, double fill) {
+    enum { WIDEST_VECTOR = 16 };
+    int last = g->image.rank - 1;
+    bool lies_well = !td_is_capturing(c) && td_stride(x, -1) == 1 && g->sliding.stride[last] <= 2;
+    if (g->windows.sizes[last] < WIDEST_VECTOR || (td_size(x, 1) >= WIDEST_VECTOR && !lies_well))
+        return windows_of(c, x, g, fill);
+    return window_view(c, channels_last(c, padded(c, x, 2, g, fill)), g);
+}
+
+td_tensor *multiply_in_place(td_context *c, const char *name, window_product p) {
+    td_tensor *inputs[] = {p.windows, as_factor(c, p.filters, TD_F32),
+                           p.bias ? per_channel(c, p.bias, 2 + p.axes) : NULL};
+    if (!context_ok(c)) return NULL;
+    product_options options = {.b_is_weight = true, .convolves = true, .takes_largest = p.takes_largest};
+    program *epilogue = &options.epilogue;
+    int result = program_input(epilogue, TD_F32);
+    if (p.bias) result = program_apply_f32(epilogue, FUNCTION_add, result, program_input(epilogue, TD_F32));
+    program_output(epilogue, result);
+
+    int64_t groups = td_is_encoded(p.filters) ? 1 : td_size(p.filters, 0);
+    td_shape shape = {2 + p.axes, {td_size(p.windows, 0), groups * td_size(p.filters, -1)}};
+    for (int axis = 0; axis < p.axes; axis++)
+        shape.sizes[2 + axis] = td_size(p.windows, 1 + axis);
+    op product = {name, KERNEL_PRODUCT, sizeof options, NULL, OUTPUTS_ANY_STRIDES};
+    return op_apply(c, &product, &options, inputs, p.bias ? 3 : 2, FRESH, TD_F32, shape.rank, shape.sizes);
 }
 
 td_tensor *overlap_add(td_context *c, td_tensor *parts, const geometry *g) {

@@ -21,6 +21,11 @@ static inline int64_t windows_span(const geometry *g, int axis) {
     return (g->windows.sizes[axis] - 1) * g->sliding.stride[axis] + window_span(g, axis);
 }
 
+// How far past the image's end the last window goes, which may be less than nothing.
+static inline int64_t padding_reached(const geometry *g, int axis) {
+    return windows_span(g, axis) - g->sliding.before[axis] - g->image.sizes[axis];
+}
+
 // Whether x is [batch, channels, sizes...], with one to three of those.
 bool check_image(td_context *c, const char *name, const td_tensor *x);
 
@@ -43,8 +48,25 @@ td_tensor *channels_first(td_context *c, td_tensor *x);
 // are adjacent.
 td_tensor *windows_of(td_context *c, td_tensor *x, const geometry *g, double fill);
 
-// Element number `tap` of each of those windows: [batch, windows..., channels].
-td_tensor *tap_of(td_context *c, td_tensor *windows, const geometry *g, int64_t tap);
+// The same for an op that keeps its channels apart, whose kernel can also run along the last axis. The
+// channels stay first in memory where that is quicker.
+td_tensor *channel_windows_of(td_context *c, td_tensor *x, const geometry *g, double fill);
+
+// Whether the device can multiply such windows where they lie.
+static inline bool multiplies_in_place(const td_context *c, const td_tensor *x) {
+    return c->device->has_image_kernels && td_dtype_of(x) == TD_F32 && td_count(x) > 0;
+}
+
+// That product, as model_kernels.h describes it, of windows with so many axes of positions. It is not
+// tracked.
+typedef struct window_product {
+    td_tensor *windows, *filters;
+    int axes;
+    td_tensor *bias; // may be NULL
+    bool takes_largest;
+} window_product;
+
+td_tensor *multiply_in_place(td_context *c, const char *name, window_product p);
 
 // The reverse of windows_of: adds up parts [batch, positions * taps, channels], and returns g's image,
 // channels first.

@@ -1,17 +1,24 @@
 // Convolution's kernel against a plain loop, on every instruction set, and what a plan makes of it.
-#include "support.h"
+#include "images.h"
 #include "tensor/context.h"
-#include "treadle/treadle.h"
 
 typedef struct layer {
     int64_t batch, inputs, height, width, outputs, size, stride, dilation, padding, groups;
 } layer;
 
-// Among them: runs that are no whole vectors, depths of several slabs, and results of one position.
+// Among them: runs that are no whole vectors, depths of several slabs, and results of one position;
+// Winograd's patches at odd edges and in several tasks; and depthwise layers across channels, along lines of
+// each stride, along very long lines, and with more taps than are summed at once.
 static const layer layers[] = {
-    {2, 3, 17, 19, 8, 7, 2, 1, 3, 1},  {1, 32, 9, 9, 40, 3, 1, 1, 1, 1},  {3, 16, 8, 7, 33, 1, 2, 1, 0, 1},
-    {2, 12, 11, 10, 9, 3, 2, 2, 2, 3}, {1, 20, 9, 8, 20, 3, 1, 1, 1, 20}, {5, 272, 3, 3, 70, 3, 1, 1, 0, 1},
-    {1, 1, 40, 30, 2, 2, 1, 3, 0, 1},  {2, 240, 4, 4, 35, 3, 1, 1, 1, 1}, {0, 4, 5, 5, 3, 3, 1, 1, 1, 1},
+    {2, 3, 17, 19, 8, 7, 2, 1, 3, 1},     {1, 32, 9, 9, 40, 3, 1, 1, 1, 1},
+    {3, 16, 8, 7, 33, 1, 2, 1, 0, 1},     {2, 12, 11, 10, 9, 3, 2, 2, 2, 3},
+    {1, 20, 9, 8, 20, 3, 1, 1, 1, 20},    {5, 272, 3, 3, 70, 3, 1, 1, 0, 1},
+    {1, 1, 40, 30, 2, 2, 1, 3, 0, 1},     {2, 240, 4, 4, 35, 3, 1, 1, 1, 1},
+    {0, 4, 5, 5, 3, 3, 1, 1, 1, 1},       {3, 32, 12, 13, 17, 3, 1, 1, 1, 1},
+    {1, 80, 9, 6, 16, 3, 1, 1, 0, 1},     {1, 32, 11, 12, 16, 3, 2, 2, 2, 1},
+    {2, 531, 4, 5, 531, 3, 2, 1, 1, 531}, {2, 17, 7, 37, 17, 3, 1, 2, 2, 17},
+    {2, 3, 6, 41, 3, 3, 2, 1, 0, 3},      {1, 2, 5, 70, 2, 2, 3, 1, 1, 2},
+    {1, 1, 3, 4200, 1, 2, 1, 1, 0, 1},    {1, 3, 19, 18, 3, 17, 1, 1, 1, 3},
 };
 
 static td_conv_options options_of(const layer *l) {
@@ -75,6 +82,28 @@ static void convolution_agrees_with_a_loop(void **state) {
     }
 }
 
+static td_tensor *with_bias(td_context *c, td_tensor *const *inputs, const void *user) {
+    td_conv_options options = options_of(user);
+    options.bias = inputs[2];
+    return td_conv(c, inputs[0], inputs[1], options);
+}
+
+static void kernels_agree_with_products_of_copied_windows(void **state) {
+    td_context *c = *state;
+    for (const layer *l = layers; l < layers + sizeof layers / sizeof *layers; l++)
+        assert_kernels_agree(c, with_bias, l, 1e-4, image_for(c, l), weight_for(c, l),
+                             noisy(c, TD_SHAPE(l->outputs)));
+}
+
+static void a_nan_reaches_only_the_windows_that_hold_it(void **state) {
+    td_context *c = *state;
+    const layer *l = &layers[1];
+    td_tensor *x = image_for(c, l), *weight = weight_for(c, l);
+    td_set(c, x, TD_INDEX(0, 5, 4, 3), NAN);
+    assert_close(c, td_isnan(c, td_conv(c, x, weight, options_of(l))), td_isnan(c, by_loop(c, l, x, weight)),
+                 0);
+}
+
 static td_tensor *block(td_context *c, td_tensor *x, td_tensor *weight, td_conv_options o,
                         td_tensor *residual) {
     return td_relu(c, td_add(c, td_conv(c, x, weight, o), residual));
@@ -105,7 +134,7 @@ static void a_plan_runs_bias_residual_and_activation_inside_the_product(void **s
         }
         td_replay(c, plans[1]);
         assert_close(c, y, block(c, x, weight, options, residuals[i]), 0);
-        if (c->device->has_windows) assert_true(td_plan_kernels(plans[1]) <= td_plan_kernels(plans[0]));
+        if (c->device->has_image_kernels) assert_true(td_plan_kernels(plans[1]) <= td_plan_kernels(plans[0]));
         td_plan_destroy(c, plans[0]);
         td_plan_destroy(c, plans[1]);
     }
@@ -134,7 +163,7 @@ static void a_layer_writes_the_next_ones_padded_image_where_its_readers_can_foll
         kernels[flips] = td_plan_kernels(plan);
         td_plan_destroy(c, plan);
     }
-    if (c->device->has_windows) assert_int_equal(kernels[0], kernels[1] - 1);
+    if (c->device->has_image_kernels) assert_int_equal(kernels[0], kernels[1] - 1);
 }
 
 static td_tensor *small_network(td_context *c, td_tensor *const *inputs, const void *user) {
@@ -188,6 +217,8 @@ static void padding_is_never_a_maximum(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(convolution_agrees_with_a_loop),
+        CONTEXT_TEST(kernels_agree_with_products_of_copied_windows),
+        CONTEXT_TEST(a_nan_reaches_only_the_windows_that_hold_it),
         CONTEXT_TEST(a_plan_runs_bias_residual_and_activation_inside_the_product),
         CONTEXT_TEST(a_layer_writes_the_next_ones_padded_image_where_its_readers_can_follow),
         CONTEXT_TEST(gradients_agree_with_differences),

@@ -197,7 +197,7 @@ device *cpu_open(failure *f, int threads, const char *isa, bool profiles) {
 
     h->cpu.device = (device){
         .threads = threads,
-        .has_windows = true,
+        .has_image_kernels = true,
         .destroy = destroy,
         .allocate = buffer_allocate,
         .release = buffer_release,

@@ -8,9 +8,11 @@
 
 #include "device/cpu/kernels/nest.h"
 
+#include "device/cpu/kernels/depthwise.h"
 #include "device/cpu/kernels/interpreter.h"
 #include "device/cpu/kernels/thin_product.h"
 #include "device/cpu/kernels/windows.h"
+#include "device/cpu/kernels/winograd.h"
 #include "device/cpu/tilings/encoded.h"
 
 enum { STREAM_BYTES = 8192 }; // how far ahead of the tiles encoded weights are asked for
@@ -276,7 +278,7 @@ void multiply_matrices(worker *w, const plain_product *p) {
 
 static void product_run(worker *w, const launch *l) {
     const product_options *options = l->options;
-    if (!options->convolves && run_thin_product(w, l)) return;
+    if (options->convolves ? run_depthwise(w, l) || run_winograd(w, l) : run_thin_product(w, l)) return;
     const layout *a = l->inputs[0].layout, *b = l->inputs[1].layout, *result = l->outputs[0].layout;
     encoding encoded = l->inputs[1].encoding;
     decoded_factor decoded = {0};
@@ -308,7 +310,9 @@ static kernel_needs product_needs(const cpu *machine, const launch *l) {
     if (b->encoding)
         bytes += (double)(b->layout->sizes[1] * encoded_line_bytes(b->encoding, b->layout->sizes[0]) -
                           4 * layout_count(b->layout));
-    return (kernel_needs){0, product_scratch(machine), flops, bytes};
+    bool convolves = ((const product_options *)l->options)->convolves;
+    return (kernel_needs){0, larger(product_scratch(machine), convolves ? winograd_scratch(l) : 0), flops,
+                          bytes};
 }
 
 const cpu_kernel ISA(product_kernel) = {product_needs, product_run};

@@ -7,8 +7,8 @@
 
 typedef struct windows {
     walk starts; // where each window begins
-    walk runs;   // where in a window each run of adjacent elements begins
-    int64_t run; // their length
+    walk runs;   // where in a window each run of evenly spaced elements begins
+    walk_axis run;
 } windows;
 
 static void find_windows(windows *w, const launch *l) {
@@ -17,10 +17,9 @@ static void find_windows(windows *w, const launch *l) {
     w->starts.rank = w->runs.rank = 0;
     for (int axis = 0; axis < a->rank; axis++)
         walk_append(
-            axis < a->rank / 2 ? &w->starts : &w->runs,
+            axis < l->outputs[0].layout->rank - 1 ? &w->starts : &w->runs,
             (walk_axis){axis == a->rank - 1 ? a->sizes[axis] / groups : a->sizes[axis], {a->strides[axis]}});
-    bool adjacent = w->runs.rank > 0 && w->runs.axes[w->runs.rank - 1].strides[0] == 1;
-    w->run = adjacent ? walk_pop(&w->runs).size : 1;
+    w->run = walk_pop(&w->runs);
 }
 
 void find_window_starts(const launch *l, share rows, int64_t *starts) {
@@ -38,13 +37,13 @@ void find_window_runs(const launch *l, int64_t group, share depth, window_run *r
     find_windows(&w, l);
     const float *first = windows_data(l, group);
     walk_cursor at;
-    walk_seek(&w.runs, depth.first / w.run, &at);
-    for (int64_t left = depth.end - depth.first, in_run = depth.first % w.run; left > 0; runs++) {
-        int64_t length = smaller(w.run - in_run, left);
+    walk_seek(&w.runs, depth.first / w.run.size, &at);
+    for (int64_t left = depth.end - depth.first, in_run = depth.first % w.run.size; left > 0; runs++) {
+        int64_t length = smaller(w.run.size - in_run, left);
         if (length >= 2 * LANES) length = LANES;
-        *runs = (window_run){first + at.offsets[0] + in_run, length};
+        *runs = (window_run){first + at.offsets[0] + in_run * w.run.strides[0], length, w.run.strides[0]};
         left -= length, in_run += length;
-        if (in_run == w.run) walk_step(&w.runs, &at), in_run = 0;
+        if (in_run == w.run.size) walk_step(&w.runs, &at), in_run = 0;
     }
     *runs = (window_run){0};
 }

@@ -52,7 +52,7 @@ INLINE void tile(const block_product *p, lookahead *ahead, word *sums, const cha
         for (const window_run *run = p->runs; run->length; run++) {
             lookahead_step(ahead);
             a = run->data;
-            for (const word *end = a + run->length; a < end; a++, b += pitch)
+            for (const char *end = b + run->length * pitch; b < end; a += run->step, b += pitch)
                 tile_step(sum, a, starts, b, rows, form);
         }
     }

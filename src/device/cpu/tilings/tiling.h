@@ -16,10 +16,10 @@ typedef struct panels {
     int64_t pitch; // bytes from one panel to the next
 } panels;
 
-// Adjacent floats of a convolution's first window.
+// Evenly spaced floats of a convolution's first window.
 typedef struct window_run {
     const void *data;
-    int64_t length;
+    int64_t length, step;
 } window_run;
 
 // sums [rows, columns] = left x transpose(right), or that added to them. Tiles at the edges may be

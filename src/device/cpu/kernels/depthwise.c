@@ -1,0 +1,166 @@
+// A vector holds adjacent channels of one position, or, if the channels lie apart, positions along the last
+// axis of one channel. Either way a result takes its taps in order, so the two give the same bits.
+#include "device/cpu/kernels/depthwise.h"
+
+#include <math.h>
+
+#include "device/cpu/kernels/interpreter.h"
+#include "device/cpu/kernels/windows.h"
+#include "device/cpu/vector/pairs.h"
+
+enum {
+    AT_ONCE = 10,       // vectors of results in registers
+    TAPS_AT_ONCE = 256, // whose sum is then added to that of the earlier ones
+    BLOCK = 4096,       // about the results of one task
+    MOST_CHANNELS = 512,
+};
+
+// One task. A spot is a vector of results: where its first window begins, and its place among the sums.
+typedef struct block {
+    int64_t from[BLOCK + AT_ONCE], to[BLOCK + AT_ONCE], spots;
+    window_run runs[TAPS_AT_ONCE + 1];
+    float sums[2 * BLOCK];
+} block;
+
+// Some taps of AT_ONCE spots.
+typedef struct pass {
+    const int64_t *from, *to;
+    const window_run *runs;
+    int64_t offset; // of the channel, in the image
+    float *sums;
+    const float *weights;
+    int64_t weight_pitch; // from tap to tap
+    bool one_weight;      // for all lanes
+    bool continues, largest;
+} pass;
+
+INLINE vec load_lanes(const float *p, int64_t step, int64_t lanes) {
+    if (step == 1) return vec_load_up_to(p, lanes);
+    if (step == 2 && lanes == LANES) return vec_load_alternate(p);
+    vec x = {0};
+    for (int64_t lane = 0; lane < lanes; lane++)
+        x[lane] = p[lane * step];
+    return x;
+}
+
+INLINE vec larger_or_nan(vec a, vec b) {
+    return vec_select(a != a, a, vec_max(a, b));
+}
+
+INLINE void combine_taps(const pass *p, int64_t step, int64_t lanes, bool largest) {
+    vec results[AT_ONCE];
+    int64_t from[AT_ONCE];
+    UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+        results[i] = vec_splat(largest ? -INFINITY : 0);
+        from[i] = p->from[i];
+    }
+    const float *weights = p->weights;
+    for (const window_run *run = p->runs; run->length; run++) {
+        const float *x = (const float *)run->data + p->offset;
+        for (int64_t tap = 0; tap < run->length; tap++, x += run->step, weights += p->weight_pitch) {
+            vec weight = p->one_weight ? vec_splat(*weights) : vec_load_up_to(weights, lanes);
+            UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+                vec next = load_lanes(x + from[i], step, lanes);
+                results[i] = largest ? larger_or_nan(results[i], next) : vec_fma(next, weight, results[i]);
+            }
+        }
+    }
+    UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+        vec earlier = p->continues ? vec_load_up_to(p->sums + p->to[i], lanes) : results[i];
+        if (p->continues) results[i] = largest ? larger_or_nan(earlier, results[i]) : earlier + results[i];
+    }
+    UNROLLED for (int i = 0; i < AT_ONCE; i++) vec_store_up_to(p->sums + p->to[i], results[i], lanes);
+}
+
+INLINE void combine(const pass *p, int64_t step, int64_t lanes) {
+    p->largest ? combine_taps(p, step, lanes, true) : combine_taps(p, step, lanes, false);
+}
+
+static void run_pass(const pass *p, int64_t step, int64_t lanes) {
+    if (step == 1 && lanes == LANES) // constants make the commonest quicker
+        combine(p, 1, LANES);
+    else if (step == 2 && lanes == LANES)
+        combine(p, 2, LANES);
+    else if (step == 1)
+        combine(p, 1, lanes);
+    else
+        combine(p, step, lanes);
+}
+
+// A vector is `lanes` elements of the image, `step` apart. Without lanes, it is as many channels as are left.
+static void run_block(const launch *l, block *b, share channels, int64_t step, int64_t lanes) {
+    const layout *image = l->inputs[0].layout, *filters = l->inputs[1].layout;
+    const float *weights = operand_data(&l->inputs[1]);
+    int64_t taps = filters->sizes[1];
+    for (int64_t i = b->spots; i % AT_ONCE; i++)
+        b->from[i] = b->from[i - 1], b->to[i] = b->to[i - 1];
+    pass p = {.runs = b->runs,
+              .weight_pitch = filters->strides[1],
+              .one_weight = lanes || filters->strides[0] == 0,
+              .largest = ((const product_options *)l->options)->takes_largest};
+    for (int64_t tap = 0; tap < taps; tap += TAPS_AT_ONCE, p.continues = true) {
+        find_window_runs(l, 0, (share){tap, smaller(tap + TAPS_AT_ONCE, taps)}, b->runs);
+        for (int64_t spot = 0; spot < b->spots; spot += AT_ONCE)
+            for (int64_t channel = channels.first; channel < channels.end; channel += LANES) {
+                p.from = b->from + spot, p.to = b->to + spot;
+                p.offset = channel * image->strides[image->rank - 1];
+                p.sums = b->sums + (channel - channels.first);
+                p.weights = weights + channel * filters->strides[0] + tap * p.weight_pitch;
+                run_pass(&p, step, lanes ? lanes : smaller(channels.end - channel, LANES));
+            }
+    }
+}
+
+static void across_channels(worker *w, const launch *l, block *b, int64_t rows, int64_t channels) {
+    int64_t at_once = round_up(BLOCK / round_up(smaller(channels, MOST_CHANNELS), LANES), AT_ONCE);
+    int64_t blocks = divide_up(rows, at_once);
+    int64_t parts = larger(divide_up(channels, MOST_CHANNELS),
+                           smaller(w->team->count / blocks, divide_up(channels, LANES)));
+    for (int64_t task; (task = team_next(w->team, blocks * parts)) >= 0;) {
+        share these = {task / parts * at_once, smaller((task / parts + 1) * at_once, rows)};
+        share columns = even_share(channels, LANES, task % parts, parts);
+        int64_t pitch = round_up(columns.end - columns.first, LANES);
+        b->spots = these.end - these.first;
+        find_window_starts(l, these, b->from);
+        for (int64_t i = 0; i < b->spots; i++)
+            b->to[i] = i * pitch;
+        run_block(l, b, columns, 1, 0);
+        finish_windows(l, 0, float_rows(b->sums, pitch), these, columns, w->own);
+    }
+}
+
+// A task is whole lines of one channel, or a piece of a long one. A line's last vector may overlap another.
+static void along_lines(worker *w, const launch *l, block *b, int64_t rows, int64_t channels) {
+    const layout *image = l->inputs[0].layout;
+    int axis = l->outputs[0].layout->rank - 2;
+    int64_t width = image->sizes[axis], step = image->strides[axis], lanes = smaller(width, LANES);
+    int64_t pieces = divide_up(width, BLOCK), at_once = larger(BLOCK / width, 1) * width;
+    for (int64_t task; (task = team_next(w->team, divide_up(rows, at_once) * channels * pieces)) >= 0;) {
+        share piece = even_share(width, 1, task % pieces, pieces);
+        share channel = {task / pieces % channels, task / pieces % channels + 1};
+        int64_t first = task / pieces / channels * at_once, end = smaller(first + at_once, rows);
+        int64_t length = piece.end - piece.first;
+        b->spots = 0;
+        for (int64_t row = first, start; row < end; row += width) {
+            find_window_starts(l, (share){row + piece.first, row + piece.first + 1}, &start);
+            for (int64_t at = 0; at < length; at += LANES, b->spots++) {
+                b->from[b->spots] = start + smaller(at, length - lanes) * step;
+                b->to[b->spots] = row - first + smaller(at, length - lanes);
+            }
+        }
+        run_block(l, b, channel, step, lanes);
+        finish_windows(l, 0, float_rows(b->sums, 1), (share){first + piece.first, end - width + piece.end},
+                       channel, w->own);
+    }
+}
+
+bool run_depthwise(worker *w, const launch *l) {
+    const layout *image = l->inputs[0].layout, *filters = l->inputs[1].layout;
+    int64_t channels = image->sizes[image->rank - 1];
+    if (l->inputs[1].encoding || filters->sizes[0] != channels || filters->sizes[2] != 1) return false;
+    bool adjacent =
+        channels > 1 && image->strides[image->rank - 1] == 1 && (uint64_t)filters->strides[0] <= 1;
+    (adjacent ? across_channels : along_lines)(w, l, (block *)(w->own + INTERPRETER_SCRATCH),
+                                               layout_count(l->outputs[0].layout) / channels, channels);
+    return true;
+}
