@@ -14,6 +14,7 @@ bool fail_on_file(failure *f, const char *path, const char *action, int error);
 typedef enum path_kind { PATH_MISSING, PATH_FILE, PATH_FOLDER, PATH_STREAM } path_kind;
 
 path_kind path_kind_of(const char *path);
+bool path_is_link(const char *path);
 
 // Fails if `path` is a link to something that is missing, as on a disk that is not mounted.
 bool check_not_dangling(failure *f, const char *path);

@@ -30,6 +30,11 @@ bool check_not_dangling(failure *f, const char *path) {
                 target);
 }
 
+bool path_is_link(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
 char *path_join(failure *f, const char *folder, const char *name) {
     if (failed(f)) return NULL;
     return allocate_text(f, "%s%s%s", folder, !*folder || path_ends_with(folder, "/") ? "" : "/", name);
@@ -98,7 +103,7 @@ static bool resolve(const char *path, size_t length, char resolved[PATH_MAX]) {
         memcpy(longer, resolved, end);
         longer[end] = '/';
         *(char *)mempcpy(longer + end + 1, name, size) = '\0';
-        if (!realpath(longer, resolved)) memcpy(resolved, longer, end + size + 2);
+        if (!path_is_link(longer) || !realpath(longer, resolved)) memcpy(resolved, longer, end + size + 2);
     }
     return true;
 }
@@ -125,10 +130,10 @@ static bool lies_in(const struct stat *outer, const char *path, size_t length) {
 
 bool path_holds(const char *outer, const char *inner) {
     char resolved[PATH_MAX];
-    struct stat holder, link;
+    struct stat holder;
     if (!resolve(outer, strlen(outer), resolved) || stat(resolved, &holder) != 0) return false;
     if (lies_in(&holder, inner, strlen(inner))) return true;
-    return lstat(inner, &link) == 0 && S_ISLNK(link.st_mode) && lies_in(&holder, inner, parent_length(inner));
+    return path_is_link(inner) && lies_in(&holder, inner, parent_length(inner));
 }
 
 static int in_byte_order(const void *a, const void *b) {

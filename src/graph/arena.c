@@ -12,9 +12,15 @@ typedef struct lender {
     size_t lent;
 } lender;
 
+typedef struct gap {
+    size_t start, end;
+} gap;
+
 typedef struct arena {
     graph *graph;
-    LIST(int) alive; // values, by offset
+    bool *alive;    // per value: whether it holds its place now
+    LIST(gap) gaps; // between those, in order. They are far fewer
+    size_t top;     // the end of the last one
     size_t bytes;
     LIST(lender) lenders; // in the order that they are written
 } arena;
@@ -23,25 +29,53 @@ static size_t padded_bytes(const value *v) {
     return (size_t)round_up((int64_t)v->bytes, CACHE_LINE);
 }
 
-static void place_in_gap(arena *a, int number) {
-    value *values = a->graph->values.items;
-    size_t needed = padded_bytes(&values[number]), end = 0, best_gap = SIZE_MAX, best = a->alive.count;
-    for (size_t i = 0; i < a->alive.count; i++) {
-        const value *next = &values[a->alive.items[i]];
-        size_t gap = next->offset - end;
-        if (gap >= needed && gap < best_gap) {
-            best = i;
-            best_gap = gap;
-            values[number].offset = end;
-        }
-        end = next->offset + padded_bytes(next);
-    }
-    if (best == a->alive.count) values[number].offset = end;
-    if (values[number].offset + needed > a->bytes) a->bytes = values[number].offset + needed;
+static void remove_gap(arena *a, gap *g) {
+    memmove(g, g + 1, (size_t)(a->gaps.items + --a->gaps.count - g) * sizeof *g);
+}
 
-    if (!LIST_RESERVE(a->graph->failure, a->alive, 1)) return;
-    memmove(a->alive.items + best + 1, a->alive.items + best, (a->alive.count++ - best) * sizeof(int));
-    a->alive.items[best] = number;
+static void place_in_gap(arena *a, int number) {
+    value *v = &a->graph->values.items[number];
+    size_t needed = padded_bytes(v);
+    gap *best = NULL;
+    for (size_t i = 0; i < a->gaps.count; i++) {
+        gap *g = &a->gaps.items[i];
+        if (g->end - g->start >= needed && (!best || g->end - g->start < best->end - best->start)) best = g;
+    }
+    size_t *start = best ? &best->start : &a->top;
+    v->offset = *start;
+    *start += needed;
+    if (best && best->start == best->end) remove_gap(a, best);
+    if (a->top > a->bytes) a->bytes = a->top;
+    a->alive[number] = true;
+}
+
+static void vacate(arena *a, gap freed) {
+    size_t at = a->gaps.count; // of the first gap after it
+    while (at > 0 && a->gaps.items[at - 1].start >= freed.end)
+        at--;
+    if (at < a->gaps.count && a->gaps.items[at].start == freed.end) {
+        freed.end = a->gaps.items[at].end;
+        remove_gap(a, &a->gaps.items[at]);
+    }
+    if (at > 0 && a->gaps.items[at - 1].end == freed.start) {
+        freed.start = a->gaps.items[--at].start;
+        remove_gap(a, &a->gaps.items[at]);
+    }
+    if (freed.end == a->top) {
+        a->top = freed.start;
+    } else if (LIST_RESERVE(a->graph->failure, a->gaps, 1)) {
+        memmove(a->gaps.items + at + 1, a->gaps.items + at, (a->gaps.count++ - at) * sizeof freed);
+        a->gaps.items[at] = freed;
+    }
+}
+
+static void end_lives(arena *a, const place *places, int count, int position) {
+    for (const place *p = places; p < places + count; p++) {
+        if (p->value == ABSENT || !a->alive[p->value]) continue;
+        const value *v = value_at(a->graph, p);
+        a->alive[p->value] = v->last_use > position;
+        if (!a->alive[p->value] && v->bytes > 0) vacate(a, (gap){v->offset, v->offset + padded_bytes(v)});
+    }
 }
 
 // Whether `out` can be written over value `number` by the step at `position`.
@@ -58,14 +92,20 @@ static bool can_overwrite(const graph *g, int position, const place *out, int nu
     return true;
 }
 
+// Of several, it takes the lowest.
 static bool place_over_input(arena *a, int position, const place *out) {
-    for (size_t i = 0; i < a->alive.count; i++) {
-        if (!can_overwrite(a->graph, position, out, a->alive.items[i])) continue;
-        value_at(a->graph, out)->offset = a->graph->values.items[a->alive.items[i]].offset;
-        a->alive.items[i] = out->value;
-        return true;
-    }
-    return false;
+    const graph *g = a->graph;
+    const step *s = g->steps.items[position];
+    const place *taken = NULL;
+    for (const place *p = s->inputs; p < s->inputs + s->input_count; p++)
+        if (p->value != ABSENT && a->alive[p->value] && can_overwrite(g, position, out, p->value) &&
+            (!taken || value_at(g, p)->offset < value_at(g, taken)->offset))
+            taken = p;
+    if (!taken) return false;
+    value_at(g, out)->offset = value_at(g, taken)->offset;
+    a->alive[taken->value] = false;
+    a->alive[out->value] = true;
+    return true;
 }
 
 static void find_lenders(arena *a) {
@@ -95,18 +135,16 @@ static bool place_in_lender(arena *a, value *v) {
 }
 
 static bool needs_place(const arena *a, const place *p, int position) {
-    if (p->value == ABSENT || value_at(a->graph, p)->outside || value_at(a->graph, p)->lender ||
-        value_at(a->graph, p)->first_use != position)
-        return false;
-    for (size_t i = 0; i < a->alive.count; i++)
-        if (a->alive.items[i] == p->value) return false;
-    return true;
+    if (p->value == ABSENT || a->alive[p->value]) return false;
+    const value *v = value_at(a->graph, p);
+    return !v->outside && !v->lender && v->first_use == position;
 }
 
 size_t graph_place_in_arena(graph *g) {
     graph_survey(g);
-    arena a = {g};
-    if (!failed(g->failure)) find_lenders(&a);
+    arena a = {g, allocate_zeroed(g->failure, g->values.count, sizeof(bool))};
+    if (!a.alive) return 0;
+    find_lenders(&a);
     for (int position = 0; position < (int)g->steps.count && !failed(g->failure); position++) {
         const step *s = g->steps.items[position];
         for (const place *p = s->inputs; p < s->inputs + s->input_count; p++) // empty, or never written
@@ -115,14 +153,11 @@ size_t graph_place_in_arena(graph *g) {
             if (needs_place(&a, p, position) && !place_over_input(&a, position, p) &&
                 !place_in_lender(&a, value_at(g, p)))
                 place_in_gap(&a, p->value);
-
-        size_t kept = 0;
-        for (size_t i = 0; i < a.alive.count; i++)
-            if (g->values.items[a.alive.items[i]].last_use > position)
-                a.alive.items[kept++] = a.alive.items[i];
-        a.alive.count = kept;
+        end_lives(&a, s->inputs, s->input_count, position);
+        end_lives(&a, s->outputs, s->output_count, position);
     }
-    td_free(a.alive.items);
+    td_free(a.alive);
+    td_free(a.gaps.items);
     td_free(a.lenders.items);
     return a.bytes;
 }

@@ -131,6 +131,11 @@ static bool can_live_in(const graph *g, int position, const place *source, const
     return is_untouched(g, target, v->first_use, position);
 }
 
+// For a value that takes over the uses of another. A new survey each time would cost the square of the steps.
+static void extend_back(value *target, const value *source) {
+    if (source->first_use < target->first_use) target->first_use = source->first_use;
+}
+
 // Where the step at `position` copies a product's result with its axes permuted, has the product write each
 // row straight to its place, as after attention's heads.
 static bool write_permuted(graph *g, int position) {
@@ -156,6 +161,7 @@ static bool write_permuted(graph *g, int position) {
     if (moved.layout.strides[moved.layout.rank - 1] != 1 || !is_untouched(g, target, v->first_use, position))
         return false;
     *made = moved;
+    extend_back(value_at(g, target), v);
     return true;
 }
 
@@ -174,7 +180,7 @@ void graph_skip_copies(graph *g) {
         step *s = g->steps.items[position];
         bool is_copy = step_is_copy(s);
         if (!(is_copy || s->op.extends_input) || !can_live_in(g, position, s->inputs, s->outputs)) {
-            if (is_copy && write_permuted(g, position)) graph_remove(g, position), graph_survey(g);
+            if (is_copy && write_permuted(g, position)) graph_remove(g, position);
             continue;
         }
 
@@ -184,7 +190,10 @@ void graph_skip_copies(graph *g) {
             move_places(user->inputs, user->input_count, source.value, &target);
             move_places(user->outputs, user->output_count, source.value, &target);
         }
+        value *from = value_at(g, &source), *to = value_at(g, &target);
+        extend_back(to, from);
+        to->readers += from->readers - is_copy;
+        to->writers += from->writers - is_copy;
         if (is_copy) graph_remove(g, position);
-        graph_survey(g);
     }
 }

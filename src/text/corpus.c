@@ -112,6 +112,7 @@ static bool is_model_folder(names entries) {
 }
 
 static bool leads_back(const char *folder, const descent *above) {
+    if (!path_is_link(folder)) return false;
     for (; above; above = above->outer)
         if (path_holds(folder, above->folder)) return true;
     return false;
