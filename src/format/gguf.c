@@ -229,8 +229,11 @@ bool gguf_read_header(failure *f, td_tensor_file *file, const input *in) {
         fail(f, TD_ERROR_UNSUPPORTED, "%s: GGUF version %" PRIu64 "; Treadle reads 2 and 3", in->path,
              version);
     uint64_t tensors = read_word(&r, 8), keys = read_word(&r, 8);
-    if (keys > MAX_KEYS)
-        fail(f, TD_ERROR_FORMAT, "%s: damaged: it claims %" PRIu64 " metadata keys", in->path, keys);
+    if (keys > MAX_KEYS || tensors > MAX_FILE_TENSORS)
+        fail(f, TD_ERROR_FORMAT,
+             "%s: damaged or too large: it claims %" PRIu64 " keys and %" PRIu64
+             " tensors, and the limits are %d and %d",
+             in->path, keys, tensors, MAX_KEYS, MAX_FILE_TENSORS);
     for (; keys > 0 && !failed(f); keys--)
         read_field(&r, file);
     for (; tensors > 0 && !failed(f); tensors--)

@@ -13,6 +13,9 @@
 
 enum { JSON_MAX_DEPTH = 128, JSON_MAX_BYTES = 256 << 20 };
 
+// json-c takes dozens of bytes for a value, and hundreds for an object, however short their text is.
+enum { JSON_MAX_VALUES = 5000000, JSON_MAX_CONTAINERS = 1000000 };
+
 // A value, and where it came from. It borrows from its document, and `source` from whoever parsed that.
 typedef struct json {
     failure *f;

@@ -19,9 +19,11 @@ enum { REPLACEMENT_CHARACTER = 0xFFFD };
 
 typedef struct parser {
     failure *f;
+    const char *source;
     const char *at, *end;
-    const char *mistake;  // the first one in the text, at `at`
-    text_builder scratch; // the keys of the objects that are open, and then what is being read
+    const char *mistake;    // the first one in the text, at `at`
+    text_builder scratch;   // the keys of the objects that are open, and then what is being read
+    int values, containers; // so far
 } parser;
 
 static bool is_well(const parser *p) {
@@ -31,6 +33,11 @@ static bool is_well(const parser *p) {
 static void *reject(parser *p, const char *mistake) {
     if (!p->mistake) p->mistake = p->at == p->end ? "it is cut short" : mistake;
     return NULL;
+}
+
+static bool is_within(parser *p, int count, int limit, const char *things) {
+    return count <= limit || fail(p->f, TD_ERROR_UNSUPPORTED, "%s: JSON with more than the limit of %d %s",
+                                  p->source, limit, things);
 }
 
 static json_object *made(parser *p, json_object *value) {
@@ -170,6 +177,9 @@ static void take_field(parser *p, json_object *object, int depth) {
 
 // From after the opening bracket.
 static json_object *take_container(parser *p, bool is_array, int depth) {
+    if (!is_within(p, depth + 1, JSON_MAX_DEPTH, "levels of nesting") ||
+        !is_within(p, ++p->containers, JSON_MAX_CONTAINERS, "objects and arrays"))
+        return NULL;
     json_object *container = made(p, is_array ? json_object_new_array_ext(2) : json_object_new_object());
     for (bool may_go_on = true; is_well(p); may_go_on = take(p, ',')) {
         pass_space(p);
@@ -187,7 +197,7 @@ static json_object *take_container(parser *p, bool is_array, int depth) {
 // NULL for null. After a failure it may be a part of the value, which is still yours.
 static json_object *take_value(parser *p, int depth) {
     pass_space(p);
-    if (depth >= JSON_MAX_DEPTH) return reject(p, "nesting too deep");
+    if (!is_within(p, ++p->values, JSON_MAX_VALUES, "values")) return NULL;
     if (take(p, '[') || take(p, '{')) return take_container(p, p->at[-1] == '[', depth);
     if (at_string(p)) {
         size_t kept = p->scratch.count;
@@ -227,7 +237,7 @@ json json_parse_part(failure *f, const char *source, size_t lines_before, const 
     if (failed(f)) return root;
     if (size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3, size -= 3;
     if (!check_text(f, source, text, size)) return root;
-    parser p = {f, text, size ? text + size : text};
+    parser p = {f, source, text, size ? text + size : text};
     pass_space(&p);
     if (p.at == p.end) fail(f, TD_ERROR_FORMAT, "%s: empty where JSON was expected", source);
     json_object *value = take_value(&p, 0);

@@ -3,7 +3,13 @@
 
 #include <inttypes.h>
 
-enum { MODEL_GRAPH = 7, GRAPH_WEIGHT = 5, TENSOR_TYPE = 2, TENSOR_RAW_DATA = 9 }; // numbers of fields
+enum {
+    MODEL_GRAPH = 7,
+    GRAPH_NODE = 1,
+    GRAPH_WEIGHT = 5,
+    TENSOR_TYPE = 2,
+    TENSOR_RAW_DATA = 9
+}; // numbers of fields
 
 static void add_tensor(wire_reader *r, td_tensor_file *file, span where) {
     spans raw = {0};
@@ -50,12 +56,20 @@ static void describe(failure *f, td_tensor_file *file, const Wire__Model *model,
         tensor_file_add_metadata(f, file, model->metadata[i]->key, model->metadata[i]->value);
 }
 
+bool check_node_count(failure *f, const char *path, int64_t count) {
+    return count <= ONNX_MAX_NODES ||
+           fail(f, TD_ERROR_UNSUPPORTED, "%s: it has more than the limit of %d nodes", path, ONNX_MAX_NODES);
+}
+
 static void read_model(wire_reader *r, td_tensor_file *file, span whole) {
     spans graphs = {0}, weights = {0};
     const Wire__Model *model = wire_unpack_without(r, whole, &wire__model__descriptor, MODEL_GRAPH, &graphs);
     if (graphs.count != 1)
         fail(r->failure, TD_ERROR_FORMAT, "%s: not an ONNX model or tensor, or one that is cut short",
              file->path);
+    if (graphs.count == 1) // before they are unpacked, which takes a hundred times the bytes of a short one
+        check_node_count(r->failure, file->path,
+                         wire_count(r, graphs.items[0], GRAPH_NODE, ONNX_MAX_NODES + 1));
     const Wire__Graph *graph =
         model && graphs.count == 1
             ? wire_unpack_without(r, graphs.items[0], &wire__graph__descriptor, GRAPH_WEIGHT, &weights)

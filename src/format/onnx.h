@@ -7,7 +7,7 @@
 #include "format/tensor_file.h"
 
 // How deep graphs and calls of functions may lie inside each other.
-enum { ONNX_MAX_DEPTH = 32 };
+enum { ONNX_MAX_DEPTH = 32, ONNX_MAX_NODES = 1 << 20 };
 
 // The main graph's weights are not in `graph`: they are the tensor file's tensors.
 typedef struct onnx_messages {
@@ -39,3 +39,5 @@ bool onnx_locate(failure *f, td_tensor_file *file, const Wire__Tensor *tensor, c
 // The graph that an attribute holds, at this depth.
 const Wire__Graph *onnx_subgraph(failure *f, td_tensor_file *file, const Wire__Attribute *attribute,
                                  int depth);
+
+bool check_node_count(failure *f, const char *path, int64_t count);

@@ -106,3 +106,10 @@ bool wire_has_integer(wire_reader *r, span where, int number) {
         if (next.number == (uint64_t)number) return next.type == VARINT;
     return false;
 }
+
+int64_t wire_count(wire_reader *r, span where, int number, int64_t most) {
+    int64_t count = 0;
+    for (field next; count < most && next_field(r, &where, &next);)
+        count += next.number == (uint64_t)number;
+    return count;
+}

@@ -31,3 +31,6 @@ void *wire_unpack_without(wire_reader *r, span where, const ProtobufCMessageDesc
 
 // Whether the message at `where` has an integer field of this number.
 bool wire_has_integer(wire_reader *r, span where, int number);
+
+// How many fields have that number, but no more than `most`.
+int64_t wire_count(wire_reader *r, span where, int number, int64_t most);

@@ -109,6 +109,9 @@ static json read_json_header(failure *f, const input *in, int64_t *data_start) {
         char first;
     } start = {0};
     input_read_at(f, in, 0, &start, (size_t)smaller(in->size, LENGTH_BYTES + 1));
+    if (start.first == '{' && start.length > MAX_HEADER_BYTES && start.length < (uint64_t)in->size)
+        fail(f, TD_ERROR_FORMAT, "%s: its header is larger than the format's limit of %d bytes", in->path,
+             MAX_HEADER_BYTES);
     if (start.length > MAX_HEADER_BYTES ||
         (in->size > LENGTH_BYTES && (!start.first || !strchr("{ \t\r\n", start.first))))
         fail(f, TD_ERROR_FORMAT, "%s: not a SafeTensors, GGUF or .npy file", in->path);
@@ -257,6 +260,9 @@ static bool check_arguments(td_context *c, const td_map *tensors, td_safetensors
                       td_dtype_name(options.float_dtype));
     if (td_map_find(tensors, METADATA_KEY))
         return refuse(c, "save_safetensors: the format keeps the name \"" METADATA_KEY "\" for itself");
+    if (td_map_count(tensors) > MAX_FILE_TENSORS || options.metadata_count > MAX_FILE_TENSORS)
+        return refuse(c, "save_safetensors: a file has at most %d tensors, and as many keys of metadata",
+                      MAX_FILE_TENSORS);
     int64_t bytes = 0; // broadcast views can be far larger than memory
     for (size_t i = 0; i < td_map_count(tensors); i++) {
         const td_tensor *x = td_map_tensor(tensors, i);

@@ -14,6 +14,10 @@ static uint64_t key_of(const td_tensor_file *file, const char *name) {
     return named_key(&file->by_name, file->tensors.items, sizeof(stored_tensor), name);
 }
 
+static uint64_t metadata_key(const td_tensor_file *file, const char *key) {
+    return named_key(&file->by_key, file->metadata.items, sizeof(td_metadata), key);
+}
+
 input *tensor_file_add_input(failure *f, td_tensor_file *file, const char *path) {
     if (!failed(f) && path_kind_of(path) == PATH_STREAM)
         fail(f, TD_ERROR_UNSUPPORTED, "%s: a pipe or a device; tensors are read from an ordinary file", path);
@@ -40,9 +44,12 @@ bool tensor_file_add(failure *f, td_tensor_file *file, stored_tensor tensor) {
 
 bool tensor_file_add_metadata(failure *f, td_tensor_file *file, const char *key, const char *value) {
     char *both = allocate_text(f, "%s%c%s", key, '\0', value);
-    if (both && LIST_PUSH(f, file->metadata, (td_metadata){both, both + strlen(key) + 1})) return true;
-    td_free(both);
-    return false;
+    if (!both || !LIST_PUSH(f, file->metadata, (td_metadata){both, both + strlen(key) + 1})) {
+        td_free(both);
+        return false;
+    }
+    return td_tensor_file_find_metadata(file, key) ||
+           table_put(f, &file->by_key, metadata_key(file, key), (int64_t)file->metadata.count - 1);
 }
 
 bool tensor_file_is_gguf(const td_tensor_file *file) {
@@ -181,6 +188,7 @@ void td_tensor_file_close(td_tensor_file *file) {
     gguf_metadata_free(&file->gguf);
     region_free(&file->memory);
     table_free(&file->by_name);
+    table_free(&file->by_key);
     td_free(file->path);
     td_free(file);
 }
@@ -207,9 +215,8 @@ const td_metadata *td_tensor_file_metadata(const td_tensor_file *file, size_t in
 }
 
 const char *td_tensor_file_find_metadata(const td_tensor_file *file, const char *key) {
-    for (size_t i = 0; file && key && i < file->metadata.count; i++)
-        if (strcmp(file->metadata.items[i].key, key) == 0) return file->metadata.items[i].value;
-    return NULL;
+    int64_t at = file && key ? table_find(&file->by_key, metadata_key(file, key)) : ABSENT;
+    return at == ABSENT ? NULL : file->metadata.items[at].value;
 }
 
 static const stored_tensor *readable_tensor(td_context *c, const char *call, const td_tensor_file *file,

@@ -16,6 +16,9 @@ static inline stored_values values_of_entry(const td_tensor_entry *entry) {
     return ((const stored_tensor *)entry)->values;
 }
 
+// In a GGUF file, and in a SafeTensors file that is saved, whose header is then within the limits on JSON.
+enum { MAX_FILE_TENSORS = 300000 };
+
 struct td_tensor_file {
     char *path;
     const char *format;
@@ -23,6 +26,7 @@ struct td_tensor_file {
     LIST(stored_tensor) tensors;
     table by_name;
     LIST(td_metadata) metadata;
+    table by_key;       // of the metadata
     gguf_metadata gguf; // a GGUF file's, with its types
 
     struct onnx_messages *onnx; // an ONNX model's, which lie in `memory`

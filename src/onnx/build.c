@@ -6,8 +6,6 @@
 #include "base/numbers.h"
 #include "onnx/graph.h"
 
-enum { MAX_NODES = 1 << 20 }; // functions that call each other twice could otherwise make any number
-
 typedef struct builder {
     td_context *c;
     td_onnx *model;
@@ -222,8 +220,8 @@ static void take_attribute(builder *b, scope *s, onnx_node *node, const Wire__At
 
 static void add_node(builder *b, scope *s, const Wire__Node *from) {
     failure *f = &b->c->failure;
-    if (++b->nodes_met > MAX_NODES)
-        fail(f, TD_ERROR_UNSUPPORTED, "%s: it has more than %d nodes", b->file->path, MAX_NODES);
+    check_node_count(f, b->file->path,
+                     ++b->nodes_met); // functions that call each other twice make any number
     const Wire__Function *function = find_function(b, from);
     if (function) {
         write_out(b, s, from, function);

@@ -75,7 +75,7 @@ static void syntax_errors_give_the_line_and_the_cause(void **state) {
     char deep[10000] = "";
     memset(deep, '[', sizeof deep - 1);
     parse(c, deep);
-    assert_refused(c, "too deep");
+    assert_refused(c, "config.json: JSON with more than the limit of 128 levels");
     put_text_file("list.json", "[]");
     json_read(&c->failure, "list.json");
     assert_refused(c, "list.json: the JSON must be an object, not a list");
