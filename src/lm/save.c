@@ -107,10 +107,7 @@ static void add_config(saving *s) {
 }
 
 static bool folder_holds(saving *s, const char *name) {
-    char *path = path_join(s->f, s->folder, name);
-    bool present = path && path_kind_of(path) != PATH_MISSING;
-    td_free(path);
-    return present;
+    return path_exists_in(s->f, s->folder, name);
 }
 
 static void list_if_present(saving *s, names *list, const char *name) {

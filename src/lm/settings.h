@@ -22,3 +22,7 @@ void write_rotary(json root, const td_model_config *config);
 // The window, and the layers that lack it or rotation (settings_layers.c). Likewise.
 void read_layer_kinds(json root, td_model_config *config);
 void write_layer_kinds(json root, const td_model_config *config);
+
+// The special ids and the sampling (settings_generation.c). Reading needs the vocabulary's size.
+void read_ids_and_sampling(td_model *model, json config, json generation);
+void put_special_ids(json root, const td_model *model);
