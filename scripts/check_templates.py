@@ -13,8 +13,8 @@ from typing import Any
 
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from transformers import AutoTokenizer
-from transformers.utils.chat_template_utils import render_jinja_template
+from tokenizers import Tokenizer, models
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import treadle as td
 
@@ -43,7 +43,8 @@ def conversations() -> Iterator[list[dict[str, object]]]:
     result = say("tool", '{"rain": true}', name="weather", tool_call_id="a1b2c3d4e")
     yield from ([question], [question, question], [question, answer], [question, answer, question])
     yield from ([question, thought], [question, thought, question], [say("user", ""), say("assistant", "")])
-    yield [question, say("assistant", "Yes.", reasoning_content="Clouds.")]
+    for field in ("reasoning_content", "thinking"):
+        yield [question, say("assistant", "Yes.", **{field: "Clouds."})]
     yield [say("user", [{"type": "text", "text": "Hello"}])]
     for arguments, content in itertools.product(
         [{"city": "Zürich", "days": [1]}, '{"city": "Bern"}'], ["", None]
@@ -78,9 +79,9 @@ def renderers(source: str) -> list[tuple[Callable[..., object], Callable[..., ob
     """Pairs of Treadle's and transformers'."""
     if source.endswith(".jinja"):
         text = Path(source).read_text(encoding="utf-8")
-        theirs = partial(render_jinja_template, chat_template=text, **SPECIAL_TOKENS)
+        bare = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **SPECIAL_TOKENS)
         ours = partial(td.Template(text).render, **SPECIAL_TOKENS)
-        return [(ours, lambda messages, **options: theirs([messages], **options)[0][0])]
+        return [(ours, partial(bare.apply_chat_template, chat_template=text, tokenize=False))]
     patterns = ["*.json", "*.jinja", "model*.safetensors"]
     folder = source if Path(source).is_dir() else snapshot_download(source, allow_patterns=patterns)
     template = td.Template.of(td.Model.load(folder))

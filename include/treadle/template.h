@@ -13,9 +13,10 @@ typedef struct td_template td_template;
 // All of its text is UTF-8.
 typedef struct td_message {
     const char *role;    // "system", "user", "assistant", "tool", or another that the template knows
-    const char *content; // NULL gives the template None
+    const char *content; // NULL leaves it out
     size_t length;       // of the content; default: up to its NUL
-    const char *fields;  // optional: a JSON object of its other fields, such as "tool_calls"
+    const char
+        *fields; // optional: a JSON object of its other fields, such as "tool_calls". Nulls are left out
 } td_message;
 
 // ChatML's source.

@@ -85,6 +85,27 @@ static value checked_text(rendering *r, size_t number, span text) {
     return NONE;
 }
 
+// As in transformers, a field that is null is left out.
+static value with_fields(machine *m, value message, const char *text) {
+    value fields = map_from_json(m, "a message's fields", text);
+    for (size_t i = 0; i < fields.count && !failed(m->f); i += 2)
+        if (is_given(fields.items[i + 1]))
+            message = with_entry(m, message, fields.items[i], fields.items[i + 1]);
+    return message;
+}
+
+// As in transformers, reasoning under any of these names is given under the first two, which templates read.
+static value with_reasoning(machine *m, value message) {
+    static const char *const spellings[] = {"reasoning_content", "thinking", "reasoning"};
+    const value *found = NULL;
+    for (size_t i = 0; !found && i < LENGTH(spellings); i++)
+        found = entry_of(m, message, word(spellings[i]));
+    for (size_t i = 0; found && i < 2; i++)
+        if (!entry_of(m, message, word(spellings[i])))
+            message = with_entry(m, message, word(spellings[i]), *found);
+    return message;
+}
+
 static value message_value(rendering *r, size_t number, const td_message *message) {
     if (!message->role) {
         fail(r->m.f, TD_ERROR_ARGUMENT, "%s: the role of message %zu is NULL", r->op, number);
@@ -94,9 +115,8 @@ static value message_value(rendering *r, size_t number, const td_message *messag
     if (content.bytes && content.length == 0) content = span_of(content.bytes);
     const value items[] = {word("role"), checked_text(r, number, span_of(message->role)), word("content"),
                            content.bytes ? checked_text(r, number, content) : NONE};
-    value map = with_items(&r->m, EMPTY(IS_MAP), items, 4);
-    if (message->fields)
-        map = with_entries(&r->m, map, map_from_json(&r->m, "a message's fields", message->fields));
+    value map = with_items(&r->m, EMPTY(IS_MAP), items, content.bytes ? 4 : 2);
+    if (message->fields) map = with_reasoning(&r->m, with_fields(&r->m, map, message->fields));
     return guarded(r, map, strcmp(message->role, "assistant") == 0);
 }
 

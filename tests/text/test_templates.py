@@ -17,7 +17,7 @@ CALL = {"type": "function", "function": {"name": "weave", "arguments": {"rows": 
 MESSAGES = [
     {"role": "system", "content": " Be brief.\n"},
     {"role": "user", "content": "Thé 😀\0 loom?"},
-    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "assistant", "tool_calls": [CALL]},
     {"role": "tool", "content": "3 rows", "name": "weave"},
     {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nDone."},
 ]
@@ -185,6 +185,17 @@ def test_generation_blocks_and_the_date_are_as_in_transformers():
     before = datetime.now()
     text = by_treadle("{% generation %}\n{{ strftime_now('%d %b %Y') }}{% endgeneration %}")
     assert text in {moment.strftime("%d %b %Y") for moment in (before, datetime.now())}
+
+
+def test_messages_are_prepared_as_in_transformers():
+    def seen(**fields):
+        return json.loads(td.Template("{{ messages[0] | tojson }}").render([{"role": "a", **fields}]))
+
+    assert seen(content=None, tool_calls=None, reasoning=None) == {"role": "a"}
+    both = {"role": "a", "reasoning_content": "R", "thinking": "R"}
+    assert seen(reasoning_content="R") == seen(thinking="R", reasoning_content=None) == both
+    assert seen(reasoning="R") == both | {"reasoning": "R"}
+    assert seen(reasoning_content="R", thinking="T") == both | {"thinking": "T"}
 
 
 def test_messages_may_be_any_mappings_and_bad_ones_are_refused():
