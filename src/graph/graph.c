@@ -42,6 +42,7 @@ static void count_uses(graph *g, int position, const place *places, int count, b
 void graph_survey(graph *g) {
     for (size_t i = 0; i < g->values.count; i++) {
         value *v = &g->values.items[i];
+        g->has_wrapped |= v->outside && v->outside->wrapped;
         v->writers = v->readers = 0;
         v->first_use = v->last_use = v->last_write = ABSENT;
     }
@@ -116,8 +117,9 @@ bool step_writes(const graph *g, const step *s, const place *p) {
 bool inputs_last_until(const graph *g, int position, int later) {
     const step *s = g->steps.items[position];
     for (const place *p = s->inputs; p < s->inputs + s->input_count; p++) {
-        if (p->value == ABSENT || (!value_at(g, p)->outside && value_at(g, p)->last_write < position))
-            continue;
+        if (p->value == ABSENT) continue;
+        const value *v = value_at(g, p);
+        if (v->outside ? v->writers == 0 && !g->has_wrapped : v->last_write < position) continue;
         for (int i = position; i < later; i++)
             if (step_writes(g, g->steps.items[i], p)) return false;
     }

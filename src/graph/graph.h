@@ -39,6 +39,7 @@ typedef struct graph {
     failure *failure;
     LIST(step *) steps; // a pass leaves NULL where it removes one, until the next survey
     LIST(value) values;
+    bool has_wrapped; // from graph_survey: whether two outside values might share memory
 } graph;
 
 void graph_free(td_context *c, graph *g);
