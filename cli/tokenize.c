@@ -53,6 +53,7 @@ static void add_id(id_list *ids, int32_t id) {
 
 // Numbers between spaces or commas; or those of the first list in a line of JSON.
 static void read_ids(td_context *c, FILE *file, const char *path, int32_t size, id_list *ids) {
+    if (fscanf(file, BYTE_ORDER_MARK) == EOF && !ferror(file)) return;
     bool in_json = fscanf(file, " {%*[^[]") != EOF && ungetc(getc(file), file) == '[';
     if (in_json) getc(file);
     for (char word[24]; td_error(c) == TD_OK && fscanf(file, "%*[ \t\r\n,]") != EOF &&

@@ -8,6 +8,7 @@
 
 #define FROM_SHEET "save the sheet as \"CSV UTF-8\""
 #define TO_LINES ".to_json(\"data.jsonl\", orient=\"records\", lines=True)"
+#define UNPACK(program) "unpack it, or give <(" program " FILE) in its place"
 #define FROM_ARROW                                                                                           \
     "export it with datasets.Dataset.from_file(FILE).to_json(\"data.jsonl\"), or for Feather with "          \
     "pandas.read_feather(FILE)" TO_LINES
@@ -22,6 +23,11 @@ static const struct {
     {".xlsx", NULL, "xlsx", FROM_SHEET},
     {".xls", NULL, "xls", FROM_SHEET},
     {".ods", NULL, "ods", FROM_SHEET},
+    {".gz", "\x1F\x8B", "gzip", UNPACK("zcat")},
+    {".zst", "\x28\xB5\x2F\xFD", "zstd", UNPACK("zstdcat")},
+    {".xz", NULL, "xz", UNPACK("xzcat")},
+    {".bz2", NULL, "bzip2", UNPACK("bzcat")},
+    {".zip", NULL, "zip", "unpack it"},
 };
 
 static const struct {

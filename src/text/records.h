@@ -27,8 +27,8 @@ typedef enum record_format { RECORDS_NONE, RECORDS_JSON, RECORDS_CSV } record_fo
 
 // By the file's name: .jsonl, .ndjson, .json, .csv or .tsv, in any case. A pipe, or a name with no ending,
 // goes by its first bytes, which stay to be read. With `columns`, any other file is JSON or CSV. RECORDS_NONE
-// means plain text. Parquet, Arrow and spreadsheet files fail with TD_ERROR_UNSUPPORTED, and the message says
-// how to export them.
+// means plain text. Parquet, Arrow, spreadsheet and compressed files fail with TD_ERROR_UNSUPPORTED, and the
+// message says how to export them.
 record_format records_format(td_context *c, input *in, const char *columns);
 
 typedef struct record_reading {

@@ -12,6 +12,7 @@ typedef struct finder {
     int64_t depth;    // 0 between objects
     bool in_string, escaped;
     bool one_line; // it began as JSON Lines do, so a line's end ends it
+    char last;     // outside of strings and white space
 } finder;
 
 static void deliver_object(finder *p) {
@@ -52,13 +53,15 @@ static void pass_between(finder *p, char byte) {
         record_fail(
             s,
             "not valid JSON: more follows the array; a record is an object, such as {\"messages\": [...]}");
-    else if (byte != ',' || p->array != IN_ARRAY)
+    else if (byte != ',' || (p->array != IN_ARRAY && s->count == 0))
         record_fail(s, "not valid JSON for a record, which is an object such as {\"text\": \"...\"}");
 }
 
 // Whether this byte ends the object, rightly or not.
 static bool pass_inside(finder *p, char byte) {
+    if (byte == '\n' && p->last && strchr(",:[{", p->last)) p->one_line = false; // it was typed on several
     if (byte == '\n') return p->one_line || p->in_string;
+    if (!p->in_string && byte != ' ' && byte != '\t') p->last = byte;
     if (p->in_string) {
         p->in_string = p->escaped || byte != '"';
         p->escaped = !p->escaped && byte == '\\';

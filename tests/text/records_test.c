@@ -102,6 +102,8 @@ static void json_is_read_however_it_was_saved(void **state) {
         "{\"text\": \"a\"}\n{\"text\": \"b}\\\"\\\\\"}\n",
         "\ufeff{\"text\": \"a\"}\r\n\r\n  \r\n{\"text\": \"b}\\\"\\\\\", \"score\": NaN}",
         "[{\"text\": \"a\"}, {\"text\": \"b}\\\"\\\\\"}]",
+        "{\"text\": \"a\"},\n{\"text\": \"b}\\\"\\\\\"},\n",
+        "{\"id\": [\n1\n], \"text\": \"a\"}\n{\"id\": 2, \n \"text\": \"b}\\\"\\\\\"}\n",
         "[\n  {\n    \"text\": \"a\"\n  },\n  {\"id\": [\n{}], \"text\": \"b}\\\"\\\\\"}\n]\n",
         "{\n  \"text\": \"a\"\n}\n\ufeff{\n  \"text\": \"b}\\\"\\\\\"\n}\n",
     };
@@ -188,6 +190,7 @@ static void columns_rename_fields(void **state) {
 static void other_formats_are_refused_by_name(void **state) {
     assert_fails("a.parquet", "", NULL, "does not read Parquet files; export it with pandas.read_parquet");
     assert_fails("blob", "PAR1\x15\x04", NULL, "Parquet");
+    assert_fails("a.jsonl.gz", "", NULL, "does not read gzip files; unpack it, or give <(zcat FILE)");
     assert_fails("a.arrow", "", NULL, "does not read Arrow files; export it");
     assert_fails("a.XLSX", "PK", NULL, "does not read xlsx files; save the sheet as \"CSV UTF-8\"");
     assert_reads("a.txt", "{\"text\": \"a\"}", NULL, "(text)");

@@ -132,3 +132,10 @@ def test_a_tokenizer_that_was_edited_by_hand_may_have_comments_and_spare_commas(
     edited = json.dumps(json.loads(out.read_text()), indent=1).replace("\n  },", ", // it's \"]\n  },")
     out.write_text("// {\n" + edited.replace('"model": {', '"model": /* } */ {').replace("]\n  ]", "],\n  ]"))
     assert treadle.summary("tokenize", out, text) == clean
+
+
+def test_ids_that_were_saved_on_windows_are_decoded(treadle, text, tmp_path):
+    treadle("train-tokenizer", text, "--vocab", 257, "--out", tmp_path / "bytes.json")
+    assert (
+        treadle("tokenize", tmp_path / "bytes.json", "-", "--decode", input="\ufeff72 105\r\n").stdout == "Hi"
+    )
