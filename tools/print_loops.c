@@ -81,27 +81,47 @@ static void print_function_loop(function_id id, td_dtype dtype) {
     close_loop(f->arity);
 }
 
+static bool is_narrow(td_dtype dtype) {
+    return dtype == TD_F16 || dtype == TD_BF16;
+}
+
+// Narrow floats compute in f32. Where the casts would take longer than the function, one loop does all.
+static bool has_loop(function_id id, td_dtype dtype) {
+    enum { CHEAP = 9 };
+    const element_function *f = &element_functions[id];
+    if (!is_narrow(dtype)) return function_computes_in(f, dtype);
+    return function_computes_in(f, TD_F32) && f->is_public && f->rule != RULE_TEST &&
+           f->rule != RULE_CHOICE && costs[id][TD_F32] < CHEAP;
+}
+
+static void print_narrow_loop(function_id id, td_dtype dtype) {
+    const element_function *f = &element_functions[id];
+    char name[64];
+    snprintf(name, sizeof name, "%s_%s_loop", f->name, td_dtype_name(dtype));
+    open_loop(name, "LANES", dtype, (td_dtype[]){dtype, dtype, dtype}, f->arity);
+    say("store_narrow(%d, y.at, %s_f32(", dtype, f->name);
+    for (int i = 0; i < f->arity; i++)
+        say("load_narrow(%d, x%d.at)%s", dtype, i, i + 1 < f->arity ? ", " : "))");
+    close_loop(f->arity);
+}
+
 static void print_functions(const char *part, td_dtype first, td_dtype last) {
     say("#include \"device/cpu/element/%s.h\"\n\n", part);
     for (td_dtype dtype = first; dtype <= last; dtype++) {
         for (function_id id = 0; id < FUNCTION_COUNT; id++) {
-            if (!function_computes_in(&element_functions[id], dtype)) continue;
-            print_vector_function(id, dtype);
-            print_function_loop(id, dtype);
+            if (!has_loop(id, dtype)) continue;
+            if (!is_narrow(dtype)) print_vector_function(id, dtype);
+            (is_narrow(dtype) ? print_narrow_loop : print_function_loop)(id, dtype);
         }
     }
     say("const element_loop ISA(loops_on_%s)[%d][FUNCTION_COUNT] = {\n", part, last - first + 1);
     for (td_dtype dtype = first; dtype <= last; dtype++)
         for (function_id id = 0; id < FUNCTION_COUNT; id++)
-            if (function_computes_in(&element_functions[id], dtype))
+            if (has_loop(id, dtype))
                 say("    [%d][%d] = {%s_%s_loop, LANES_OF(%d), %d},\n", dtype - first, id,
-                    element_functions[id].name, td_dtype_name(dtype), (int)dtype_size(dtype),
-                    costs[id][dtype]);
+                    element_functions[id].name, td_dtype_name(dtype),
+                    is_narrow(dtype) ? 4 : (int)dtype_size(dtype), costs[id][dtype]);
     say("};\n");
-}
-
-static bool is_narrow(td_dtype dtype) {
-    return dtype == TD_F16 || dtype == TD_BF16;
 }
 
 // A plain loop that the compiler turns into vector code. Narrow floats pass through an array of f32.
@@ -143,7 +163,8 @@ static void print_casts(void) {
             snprintf(lanes[from][to], 32, "LANES_OF(%d)", from_size < to_size ? from_size : to_size);
             snprintf(names[from][to], 32, "%s_from_%s_loop", td_dtype_name(to), td_dtype_name(from));
             if (from == to) continue;
-            bool by_hand = (from == TD_F32 && is_narrow(to)) || (to == TD_F32 && is_narrow(from));
+            bool by_hand =
+                (from == TD_F32 && (is_narrow(to) || to == TD_I32)) || (to == TD_F32 && is_narrow(from));
             if (!by_hand) print_conversion(from, to, lanes[from][to]);
             open_loop(names[from][to], lanes[from][to], to, &from, 1);
             say("%s_from_%s(y.at, x0.at)", td_dtype_name(to), td_dtype_name(from));
@@ -161,7 +182,7 @@ int main(int argc, char **argv) {
     const char *part = argc == 3 ? argv[1] : "";
     say("// Printed by print_loops from the table of element functions.\n");
     if (strcmp(part, "floats") == 0)
-        print_functions(part, TD_F32, TD_F64);
+        print_functions(part, TD_F32, TD_BF16);
     else if (strcmp(part, "integers") == 0)
         print_functions(part, TD_I8, TD_BOOL);
     else if (strcmp(part, "casts") == 0)

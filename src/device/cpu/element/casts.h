@@ -6,12 +6,12 @@
 #include "device/cpu/element/masks.h"
 
 // Float `x` truncated to an integer type, at whose limits it stops. NaN gives 0.
-#define HIGHEST(type, is_signed) ((type)(UINT64_MAX >> (64 - 8 * sizeof(type) + (is_signed))))
+#define HIGHEST_OF(type, is_signed) ((type)(UINT64_MAX >> (64 - 8 * sizeof(type) + (is_signed))))
 #define SATURATED(x, real, type, is_signed)                                                                  \
-    ((x) >= (real)HIGHEST(type, is_signed)         ? HIGHEST(type, is_signed)                                \
-     : (x) > (real)(type)~HIGHEST(type, is_signed) ? (type)(x)                                               \
-     : (x) == (x)                                  ? (type)~HIGHEST(type, is_signed)                         \
-                                                   : (type)0)
+    ((x) >= (real)HIGHEST_OF(type, is_signed)         ? HIGHEST_OF(type, is_signed)                          \
+     : (x) > (real)(type)~HIGHEST_OF(type, is_signed) ? (type)(x)                                            \
+     : (x) == (x)                                     ? (type)~HIGHEST_OF(type, is_signed)                   \
+                                                      : (type)0)
 
 // The f32 toward zero, made odd if anything was lost. Rounding that to fewer bits is as rounding x itself.
 INLINE float rounded_to_odd(double x) {
@@ -23,7 +23,15 @@ INLINE float rounded_to_odd(double x) {
     return nearest;
 }
 
-// These four convert one vector of f32.
+// These convert one vector of f32.
+
+// With every bit flipped, the least integer is the greatest.
+INLINE void i32_from_f32(void *to, const void *from) {
+    vec x = vec_load(from), least = vec_splat(-0x1p31f);
+    ivec is_high = x >= 0x1p31f;
+    x = vec_select(x == x, vec_max(vec_select(is_high, least, x), least), (vec){0});
+    vec_store(to, (vec)(__builtin_convertvector(x, ivec) ^ is_high));
+}
 
 INLINE void f32_from_f16(void *to, const void *from) {
     vec_store(to, vec_load_f16(from));
@@ -63,6 +71,18 @@ INLINE void bf16_from_f32(void *to, const void *from) {
     VECTOR_OF(uint16_t, LANES) narrow = __builtin_convertvector(bits, __typeof__(narrow));
     memcpy(to, &narrow, sizeof narrow);
 #endif
+}
+
+// The same in registers, for a dtype that is a constant.
+
+INLINE vec load_narrow(td_dtype dtype, const void *from) {
+    vec x;
+    dtype == TD_F16 ? f32_from_f16(&x, from) : f32_from_bf16(&x, from);
+    return x;
+}
+
+INLINE void store_narrow(td_dtype dtype, void *to, vec x) {
+    dtype == TD_F16 ? f16_from_f32(to, &x) : bf16_from_f32(to, &x);
 }
 
 // And these `count` elements, a multiple of LANES.

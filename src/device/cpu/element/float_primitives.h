@@ -102,16 +102,12 @@ INLINE NUMBER log_near_one_f32(NUMBER f) {
     return FMA(f * f, POLYNOMIAL(f, terms), f);
 }
 #else
-// log(1 + f) is 2 arctanh(s), whose first term 2 s is f - s f. It takes `count` more, up to 10.
-INLINE NUMBER log_series(NUMBER f, int count) {
+// log(1 + f) is 2 arctanh(s), whose first term 2 s is f - s f.
+INLINE NUMBER log_near_one_f64(NUMBER f) {
     static const double terms[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
                                    2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
     NUMBER s = f / (2 + f);
-    return FMA(s, FMA(s * s, polynomial_f64(s * s, terms, count), -f), f);
-}
-
-INLINE NUMBER log_near_one_f64(NUMBER f) {
-    return log_series(f, 10);
+    return FMA(s, FMA(s * s, POLYNOMIAL(s * s, terms), -f), f);
 }
 #endif
 
@@ -162,36 +158,6 @@ INLINE NUMBER TYPED(arctan2)(NUMBER y, NUMBER x) {
     return LIBRARY_2(atan2, u35, y, x);
 }
 
-#if BITS == 64
-INLINE NUMBER general_power_f64(NUMBER a, NUMBER b) {
-    return LIBRARY_2(pow, u10, a, b);
-}
-
-// exp(b log(a)) for a positive finite a, to 8 bits more than an f32 has.
-INLINE NUMBER power_for_f32(NUMBER a, NUMBER b) {
-    NUMBER n, log_m = log_series(split_exponent_f64(a, &n), 5);
-    NUMBER exponent = limited_f64(b * FMA(log_m, CONSTANT(M_LOG2E), n), -200, 200),
-           shifted = exponent + SHIFTER;
-    NUMBER r = (exponent - (shifted - SHIFTER)) * M_LN2;
-    return scaled_f64(FMA(FMA(polynomial_f64(r, exp_terms_f64, 7), r, CONSTANT(1)), r, CONSTANT(1)), shifted);
-}
-#else
-INLINE NUMBER general_power_f32(NUMBER a, NUMBER b) {
-    NUMBER result = vec_from_halves(power_for_f32(vec_half(a, 0), vec_half(b, 0)),
-                                    power_for_f32(vec_half(a, 1), vec_half(b, 1)));
-    TRUTH unusual = is_unusual_f32(a) | ~(abs_f32(b) < INFINITY);
-    return __builtin_expect(any_set(unusual), 0) ? WHERE(unusual, LIBRARY_2(pow, u10, a, b), result) : result;
-}
-#endif
-
-// The usual exponents need no logarithm.
-INLINE NUMBER TYPED(power)(NUMBER a, NUMBER b) {
-    TRUTH root = (b == (SCALAR)0.5) & (a > 0), general = ~((b == 1) | (b == 2) | (b == 3) | root);
-    NUMBER result = WHERE(b == 1, a, WHERE(b == 2, a * a, a * a * a));
-    if (any_set((mask_32)root)) result = WHERE(root, TYPED(sqrt)(a), result);
-    return any_set((mask_32)general) ? WHERE(general, TYPED(general_power)(a, b), result) : result;
-}
-
 // With a true FMA the remainder is exact while the quotient is short. That may have been rounded up by one.
 INLINE NUMBER TYPED(fmod)(NUMBER a, NUMBER b) {
     NUMBER size = TYPED(abs)(b), q = TYPED(trunc)(TYPED(abs)(a) / size), r = FMA(-q, size, TYPED(abs)(a));
@@ -233,6 +199,7 @@ INLINE NUMBER TYPED(cos)(NUMBER x) {
 #endif
 
 #include "device/cpu/element/error_functions.h"
+#include "device/cpu/element/power.h"
 
 #undef TYPE
 #undef BITS

@@ -4,9 +4,8 @@
 #include <math.h>
 #include <sleef.h>
 
-#include "device/cpu/element/masks.h"
+#include "device/cpu/element/casts.h"
 
-// f64 comes first, since some f32 functions work in it.
 #define TYPE f64
 #define BITS 64
 #include "device/cpu/element/float_primitives.h"

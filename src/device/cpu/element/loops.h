@@ -16,7 +16,8 @@ typedef struct element_loop {
     int cost;  // roughly, in additions
 } element_loop;
 
-extern const element_loop ISA(loops_on_floats)[2][FUNCTION_COUNT];
+// Of the narrow floats' loops, only those of cheap functions are there.
+extern const element_loop ISA(loops_on_floats)[TD_BF16 + 1][FUNCTION_COUNT];
 extern const element_loop ISA(loops_on_integers)[DTYPE_COUNT - TD_I8][FUNCTION_COUNT];
 extern const element_loop ISA(cast_loops)[DTYPE_COUNT][DTYPE_COUNT];
 

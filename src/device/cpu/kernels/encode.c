@@ -238,15 +238,16 @@ static void rows_run(worker *w, const launch *l) {
     const int64_t *sizes = table->layout->sizes;
     const void *ids = operand_data(&l->inputs[1]);
     bool wide_ids = ids && l->inputs[1].layout->dtype == TD_I64;
+    matrix y = operand_matrix(&l->outputs[0]), plain = operand_matrix(table);
     share rows = team_share(w->team, l->outputs[0].layout->sizes[0], 1);
     for (int64_t row = rows.first; row < rows.end; row++) {
         int64_t id = wide_ids ? ((const int64_t *)ids)[row] : ids ? ((const int32_t *)ids)[row] : row;
-        float *to = matrix_row(operand_matrix(&l->outputs[0]), row);
+        float *to = matrix_row(y, row);
         if (id < 0 || id >= sizes[0])
             cpu_fault(w, "embedding: id %lld is outside a table of %lld rows", (long long)id,
                       (long long)sizes[0]);
         else if (table->encoding == ENCODING_PLAIN)
-            memcpy(to, matrix_row(operand_matrix(table), id), (size_t)sizes[1] * sizeof(float));
+            memcpy(to, matrix_row(plain, id), (size_t)sizes[1] * sizeof(float));
         else if (encoding_is_quantised(table->encoding))
             decode_blocks(to, table, id);
         else

@@ -53,6 +53,11 @@ INLINE ELEMENT FOLD(best_of)(bool largest, const ELEMENT *x, int64_t count) {
 // `wanted` is among the elements.
 INLINE int64_t FOLD(position_of)(ELEMENT wanted, const ELEMENT *x, int64_t count) {
     int64_t i = 0;
+    for (; IS_NUMBER(wanted) && i + 4 * ELEMENTS < count; i += 4 * ELEMENTS) {
+        FOLD(mask) found = (FOLD(vector))vec_load(x + i) == wanted;
+        UNROLLED for (int k = 1; k < 4; k++) found |= (FOLD(vector))vec_load(x + i + k * ELEMENTS) == wanted;
+        if (any_set((mask_32)found)) break;
+    }
     for (; IS_NUMBER(wanted) && i + ELEMENTS < count; i += ELEMENTS)
         if (any_set((mask_32)((FOLD(vector))vec_load(x + i) == wanted))) break;
     while (x[i] != wanted && IS_NUMBER(x[i]))

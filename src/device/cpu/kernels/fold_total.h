@@ -19,6 +19,9 @@ INLINE double FOLD(line_total)(reduction r, const ELEMENT *x, int64_t count, dou
     dvec lanes[VECTORS], nothing = (dvec){0} + (r == REDUCE_PRODUCT ? 1 : 0), centres = centre - (dvec){0};
     UNROLLED for (int k = 0; k < VECTORS; k++) lanes[k] = nothing;
     for (; count >= WIDTH; count -= WIDTH, x += WIDTH) {
+        // Half a line at a load, the processor's own requests fall behind.
+        for (int k = 0; FLOAT_BITS == 32 && k < 2; k++)
+            __builtin_prefetch(x + 512 + 16 * k);
         UNROLLED for (int k = 0; k < VECTORS; k++) {
             lanes[k] = joined(r, lanes[k], term(r, FOLD(load_wide)(x + k * DOUBLES), centres));
         }

@@ -3,6 +3,7 @@
 // there.
 #include <inttypes.h>
 
+#include "base/memory.h"
 #include "device/cpu/vector/vector.h"
 #include "device/cpu/walk.h"
 
@@ -32,7 +33,7 @@ static void select_from(selection *s, const launch *l, const operand *indexed, c
     walk_selection(&s->walk, l, x, plain->layout);
 }
 
-// `count` indices, up to BATCH, as adjacent i64s.
+// `count` indices as adjacent i64s. There are up to BATCH, unless they are such already.
 static const int64_t *widen(const operand *indices, int64_t offset, int64_t stride, int64_t count,
                             int64_t *buffer) {
     if (indices->layout->dtype == TD_I32) {
@@ -57,7 +58,9 @@ static bool indices_are_valid(worker *w, const selection *s) {
     for (int axis = 0; axis < l->rank; axis++)
         if (l->strides[axis] != 0) walk_append(&all.outer, (walk_axis){l->sizes[axis], {l->strides[axis]}});
     walk_sort(&all.outer);
-    strips_cut(&all, BATCH);
+    bool as_they_lie =
+        l->dtype != TD_I32 && all.outer.rank > 0 && all.outer.axes[all.outer.rank - 1].strides[0] == 1;
+    strips_cut(&all, as_they_lie ? 16 * BATCH : BATCH);
 
     uint64_t lowest = l->dtype == TD_U64 ? 0 : (uint64_t)-s->size, span = (uint64_t)s->size - lowest;
     share tasks = team_share(w->team, all.count, 1);
@@ -112,13 +115,26 @@ INLINE void transfer_row(transfer t, td_dtype dtype, char *restrict indexed, cha
     }
 }
 
-// Elements that each have an index of their own. Steps and the indexed axis's `pitch` are in bytes.
+// Elements that each have an index of their own. Steps and the indexed axis's `pitch` are in bytes, and
+// `limit` is added to a negative index.
 INLINE void transfer_each(transfer t, td_dtype dtype, char *indexed, int64_t indexed_step, int64_t pitch,
                           int64_t limit, char *plain, int64_t plain_step, const int64_t *at, int64_t count) {
     _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) {
         int64_t index = at[i] + (at[i] >> 63 & limit);
         transfer_one(t, dtype, indexed + i * indexed_step + index * pitch, plain + i * plain_step);
     }
+}
+
+static inline bool any_negative(const int64_t *at, int64_t count) {
+    int64_t bits = 0;
+    for (int64_t i = 0; i < count; i++)
+        bits |= at[i];
+    return bits < 0;
+}
+
+static inline void prefetch_bytes(const char *start, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i += CACHE_LINE)
+        __builtin_prefetch(start + i);
 }
 
 // What one member does: these strips of the walk, each position of which is a `row`, but of those only the
@@ -131,30 +147,53 @@ typedef struct assignment {
     int64_t across; // if not 0, the strips in a row, and the tasks go down each column of them in turn
 } assignment;
 
-INLINE void transfer_strips(transfer t, td_dtype dtype, const selection *s, const assignment *a) {
+INLINE void transfer_strip(transfer t, td_dtype dtype, const selection *s, const assignment *a,
+                           const int64_t *offsets, int64_t count) {
+    const int64_t *steps = a->strips.inner.strides;
     int64_t size = dtype_size(dtype), limit = s->size, pitch = s->stride * size, buffer[BATCH];
-    int64_t indexed_step = a->strips.inner.strides[INDEXED] * size,
-            plain_step = a->strips.inner.strides[PLAIN] * size;
-    for (int64_t task = a->tasks.first; task < a->tasks.end; task++) {
-        int64_t down = a->across ? a->strips.count / a->across : 0;
-        strip batch = strip_at(&a->strips, down ? task % down * a->across + task / down : task);
-        const int64_t *at = widen(s->indices, s->first_index + batch.offsets[INDICES],
-                                  a->strips.inner.strides[INDICES], batch.length, buffer);
-        char *indexed = s->indexed + batch.offsets[INDEXED] * size,
-             *plain = s->plain + batch.offsets[PLAIN] * size;
-        if (a->row.size == 1) {
-            if (indexed_step == 0 && pitch == size && plain_step == size)
-                transfer_each(t, dtype, indexed, 0, size, limit, plain, size, at, batch.length);
-            else
-                transfer_each(t, dtype, indexed, indexed_step, pitch, limit, plain, plain_step, at,
-                              batch.length);
-            continue;
-        }
-        for (int64_t i = 0; i < batch.length; i++) {
+    int64_t indexed_step = steps[INDEXED] * size, plain_step = steps[PLAIN] * size;
+    const int64_t *at = widen(s->indices, s->first_index + offsets[INDICES], steps[INDICES], count, buffer);
+    char *indexed = s->indexed + offsets[INDEXED] * size, *plain = s->plain + offsets[PLAIN] * size;
+    if (a->row.size > 1) {
+        for (int64_t i = 0; i < count; i++) {
             int64_t index = at[i] < 0 ? at[i] + limit : at[i];
             if (a->owners == 1 || index % a->owners == a->owner)
                 transfer_row(t, dtype, indexed + i * indexed_step + index * pitch, plain + i * plain_step,
                              a->row);
+        }
+    } else if (indexed_step == 0 && pitch == size && plain_step == size && !any_negative(at, count)) {
+        transfer_each(t, dtype, indexed, 0, size, 0, plain, size, at, count);
+    } else {
+        transfer_each(t, dtype, indexed, indexed_step, pitch, limit, plain, plain_step, at, count);
+    }
+}
+
+// The processor does not foresee a panel's next strip, which lies a row further on.
+static void prefetch_strip(const selection *s, const assignment *a, const strip *batch,
+                           const int64_t *ahead) {
+    const int64_t *steps = a->strips.inner.strides;
+    int64_t size = dtype_size(s->dtype), index_size = dtype_size(s->indices->layout->dtype);
+    if (steps[INDICES] == 1)
+        prefetch_bytes((const char *)operand_data(s->indices) +
+                           (s->first_index + batch->offsets[INDICES] + ahead[INDICES]) * index_size,
+                       batch->length * index_size);
+    if (steps[PLAIN] == 1)
+        prefetch_bytes(s->plain + (batch->offsets[PLAIN] + ahead[PLAIN]) * size, batch->length * size);
+}
+
+// Tasks that follow each other down the next axis are reached by a step along it.
+INLINE void transfer_strips(transfer t, td_dtype dtype, const selection *s, const assignment *a) {
+    const strips *all = &a->strips;
+    bool goes_down = all->outer.rank > 0 && (a->across || all->width == all->inner.size);
+    walk_axis next = goes_down ? all->outer.axes[all->outer.rank - 1] : (walk_axis){1};
+    int64_t down = a->across ? all->count / a->across : 0;
+    for (int64_t task = a->tasks.first; task < a->tasks.end;) {
+        strip batch = strip_at(all, down ? task % down * a->across + task / down : task);
+        for (int64_t end = smaller(task + next.size - task % next.size, a->tasks.end); task < end; task++) {
+            if (down && task + 1 < end) prefetch_strip(s, a, &batch, next.strides);
+            transfer_strip(t, dtype, s, a, batch.offsets, batch.length);
+            for (int i = 0; i < WALK_OPERANDS; i++)
+                batch.offsets[i] += next.strides[i];
         }
     }
 }

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "device/cpu/element/loops.h"
 #include "device/cpu/kernels/chain.h"
+#include "device/cpu/kernels/direct.h"
 #include "device/cpu/kernels/moves.h"
 
 // Registers are a line further apart than their size, so that their elements fall in different cache sets.
@@ -212,23 +213,6 @@ static void run_columns(const analysis *a, bool packed, int64_t rows, int64_t fi
             run_tile(a, &at, row, column, smaller(at.rows, rows - row), smaller(at.columns, end - column));
 }
 
-// The commonest program is one loop, and if its operands can be used where they lie there is nothing to plan.
-static bool run_single_loop(const program *p, const matrix *inputs, const matrix *out, int64_t rows,
-                            int64_t columns) {
-    if (p->length != p->input_count + 1 || p->output_count != 1 || out->column_stride != 1) return false;
-    const instruction *only = &p->code[p->results[0]];
-    if (only->kind == INSTRUCTION_INPUT) return false;
-    const matrix *in[FUNCTION_ARGUMENTS];
-    for (int k = 0; k < only->argument_count; k++) {
-        in[k] = &inputs[p->code[only->arguments[k]].function];
-        if (in[k]->column_stride != 1) return false;
-    }
-    const element_loop *loop = loop_of(p, only);
-    if (columns & (loop->lanes - 1)) return false;
-    loop->run(out, in, rows, columns);
-    return true;
-}
-
 static void run_program(const program *p, const matrix *inputs, const matrix *outputs, int64_t rows,
                         int64_t columns, void *scratch, bool streams) {
     analysis a;
@@ -241,7 +225,7 @@ static void run_program(const program *p, const matrix *inputs, const matrix *ou
 
 void interpret(const program *p, const matrix *inputs, const matrix *outputs, int64_t rows, int64_t columns,
                void *scratch) {
-    if (rows > 0 && columns > 0 && !run_single_loop(p, inputs, outputs, rows, columns))
+    if (rows > 0 && columns > 0 && !run_directly(p, inputs, outputs, rows, columns))
         run_program(p, inputs, outputs, rows, columns, scratch, false);
 }
 

@@ -121,7 +121,7 @@ static void run_block(const worker *w, const launch *l, const space *s, const in
         interpret(l->options, operands, operands + l->input_count, rows, columns, w->own);
 }
 
-// Each member takes one run of blocks, so that it streams through memory.
+// Each member starts on one run of blocks, so that it streams through memory.
 static void run_blocks(const worker *w, const launch *l, const space *s) {
     int64_t points = layout_count(l->outputs[0].layout), total = 1;
     int64_t block[TD_MAX_RANK] = {0}, counts[TD_MAX_RANK];
@@ -138,15 +138,17 @@ static void run_blocks(const worker *w, const launch *l, const space *s) {
         total *= counts[i];
     }
 
-    share mine = team_share(w->team, total, 1);
-    int64_t start[TD_MAX_RANK] = {0}, rest = mine.first;
-    for (int i = 0; i < s->rank; rest /= counts[i++])
-        start[i] = rest % counts[i] * block[i];
-    for (int64_t task = mine.first; task < mine.end; task++) {
-        run_block(w, l, s, start, smaller(block[1], s->axes[1].size - start[1]),
-                  smaller(block[0], s->axes[0].size - start[0]));
-        for (int i = 0; i < s->rank && (start[i] += block[i]) >= s->axes[i].size; i++)
-            start[i] = 0;
+    int64_t each = larger(wanted / (block[0] * smaller(block[1], s->axes[1].size)), 1); // blocks in a task
+    for (int64_t task; (task = team_next(w->team, divide_up(total, each))) >= 0;) {
+        int64_t start[TD_MAX_RANK] = {0}, rest = task * each;
+        for (int i = 0; rest > 0; rest /= counts[i++])
+            start[i] = rest % counts[i] * block[i];
+        for (int64_t left = smaller(each, total - task * each); left > 0; left--) {
+            run_block(w, l, s, start, smaller(block[1], s->axes[1].size - start[1]),
+                      smaller(block[0], s->axes[0].size - start[0]));
+            for (int i = 0; i < s->rank && (start[i] += block[i]) >= s->axes[i].size; i++)
+                start[i] = 0;
+        }
     }
 }
 
@@ -184,12 +186,13 @@ static void run(worker *w, const launch *l) {
         run_blocks(w, l, &s);
 }
 
+// A vector holds half as many doubles as floats.
 static kernel_needs needs(const cpu *machine, const launch *l) {
     (void)machine;
     const program *p = l->options;
     int64_t cost = 0;
     for (const instruction *i = p->code; i < p->code + p->length; i++)
-        if (i->kind != INSTRUCTION_INPUT) cost += loop_of(p, i)->cost;
+        if (i->kind != INSTRUCTION_INPUT) cost += loop_of(p, i)->cost * divide_up(dtype_size(i->dtype), 4);
     return (kernel_needs){0, INTERPRETER_SCRATCH, (double)cost * (double)layout_count(l->outputs[0].layout),
                           launch_bytes(l)};
 }

@@ -15,6 +15,12 @@ INLINE void move_each(matrix to, matrix from, int64_t rows, int64_t columns, int
     }
 }
 
+// With a constant step, the compiler loads whole vectors and shuffles them.
+INLINE void move_every_other(char *restrict to, const char *restrict from, int64_t count, int64_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * size, from + 2 * i * size, (size_t)size);
+}
+
 // A vector of copies of one element.
 INLINE vec repeated(const void *element, int64_t size) {
     typedef uint64_t words __attribute__((vector_size(VECTOR_BYTES)));
@@ -122,6 +128,10 @@ INLINE void move_sized(matrix to, matrix from, int64_t rows, int64_t columns, in
         fill_rows(to, from, rows, bytes, size);
     } else if (to.column_stride == 1 && from.row_stride == 1 && smaller(rows, columns) >= square_side(size)) {
         transpose(to, from, rows, columns, size);
+    } else if (to.column_stride == 1 && from.column_stride == 2 && bytes >= 2 * VECTOR_BYTES) {
+        for (int64_t row = 0; row < rows; row++)
+            move_every_other((char *)to.data + row * to.row_stride * size,
+                             (char *)from.data + row * from.row_stride * size, columns, size);
     } else if (columns < 8 && rows > columns) {
         move_each(matrix_transposed(to), matrix_transposed(from), columns, rows, size);
     } else {

@@ -3,7 +3,7 @@
 // their elements are also cut into parts that the shape alone fixes, and the parts are then folded in order.
 #include <math.h>
 
-#include "device/cpu/element/masks.h"
+#include "device/cpu/element/casts.h"
 #include "device/cpu/kernels/staging.h"
 #include "device/cpu/walk.h"
 
@@ -87,9 +87,12 @@ INLINE dvec joined(reduction r, dvec a, dvec b) {
 #define FLOAT_BITS 0
 #include "device/cpu/kernels/fold.h"
 
+#include "device/cpu/kernels/fold_narrow.h"
+
 static const folder *const folders[DTYPE_COUNT] = {
-    [TD_F32] = &folder_f32, [TD_F64] = &folder_f64, [TD_U8] = &folder_u8,   [TD_BOOL] = &folder_u8,
-    [TD_I32] = &folder_i32, [TD_I64] = &folder_i64, [TD_U64] = &folder_u64,
+    [TD_F32] = &folder_f32, [TD_F64] = &folder_f64,    [TD_U8] = &folder_u8,
+    [TD_BOOL] = &folder_u8, [TD_I32] = &folder_i32,    [TD_I64] = &folder_i64,
+    [TD_U64] = &folder_u64, [TD_F16] = &folder_narrow, [TD_BF16] = &folder_narrow,
 };
 
 enum { X, Y, CENTRES }; // the operands of the walk over results
@@ -122,9 +125,10 @@ static void plan_reduction(reduce_plan *p, const launch *l) {
     const reduce_options *options = l->options;
     td_dtype x = l->inputs[0].layout->dtype, y = l->outputs[0].layout->dtype;
     p->reduction = (reduction)options->reduction;
-    p->element_dtype = y == TD_BOOL                              ? TD_BOOL
-                       : dtype_is_float(y) && !dtype_is_float(x) ? TD_F64
-                                                                 : working_dtype(x);
+    p->element_dtype = y == TD_BOOL                                                ? TD_BOOL
+                       : dtype_is_float(y) && !dtype_is_float(x)                   ? TD_F64
+                       : dtype_is_float(y) && x == y && p->reduction == REDUCE_SUM ? x
+                                                                                   : working_dtype(x);
     p->value_dtype = !is_total(p->reduction) ? working_dtype(p->element_dtype)
                      : dtype_is_float(y)     ? TD_F64
                                              : TD_I64;
@@ -266,16 +270,14 @@ static void run(worker *w, const launch *l) {
 
     if (p.parts > 1) {
         parts = (results){w->shared, positions ? (int64_t *)w->shared + p.parts * p.results : NULL};
-        share tasks = team_share(w->team, p.parts * p.kept.count, 1);
-        for (int64_t task = tasks.first; task < tasks.end; task++) {
+        for (int64_t task; (task = team_next(w->team, p.parts * p.kept.count)) >= 0;) {
             strip s = strip_at(&p.kept, task % p.kept.count);
             int64_t part = task / p.kept.count;
             fold_part(w, l, &p, &s, part, results_from(&p, parts, part * p.results + s.first));
         }
         team_barrier(w->team);
     }
-    share tasks = team_share(w->team, p.kept.count, 1);
-    for (int64_t task = tasks.first; task < tasks.end; task++) {
+    for (int64_t task; (task = team_next(w->team, p.kept.count)) >= 0;) {
         strip s = strip_at(&p.kept, task);
         if (p.parts > 1)
             join_parts(&p, &s, parts, own);
@@ -287,10 +289,12 @@ static void run(worker *w, const launch *l) {
 
 static kernel_needs needs(const cpu *machine, const launch *l) {
     (void)machine;
+    int64_t own = INTERPRETER_SCRATCH + sizeof(reduce_scratch), count = layout_count(l->inputs[0].layout);
+    if (count <= TILE)
+        return (kernel_needs){0, own, (double)count, launch_bytes(l)}; // not worth planning twice
     reduce_plan p;
     plan_reduction(&p, l);
-    return (kernel_needs){p.parts > 1 ? p.parts * p.results * 16 : 0,
-                          INTERPRETER_SCRATCH + sizeof(reduce_scratch), (double)(p.results * p.elements),
+    return (kernel_needs){p.parts > 1 ? p.parts * p.results * 16 : 0, own, (double)(p.results * p.elements),
                           launch_bytes(l) / (double)p.repeats};
 }
 

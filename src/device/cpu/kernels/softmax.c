@@ -3,7 +3,7 @@
 #include "device/cpu/kernels/staging.h"
 #include "device/cpu/walk.h"
 
-enum { TILE = 4096, CROSSING_TILE = 131072 };
+enum { TILE = 4096, CROSSING_TILE = 131072, BATCH = 16 };
 
 INLINE vec larger_f32(vec a, vec b) {
     return vec_max(a, b);
@@ -22,17 +22,21 @@ INLINE number_f64 larger_f64(number_f64 a, number_f64 b) {
 }
 
 INLINE double largest_lane_f64(number_f64 x) {
-    double largest = x[0];
-    for (int i = 1; i < LANES / 2; i++)
-        largest = x[i] > largest ? x[i] : largest;
-    return largest;
+    UNROLLED for (int half = LANES / 2; half > 1; half /= 2) x =
+        larger_f64((dvec)vec_exchange((ivec)x, half), x);
+    return x[0];
 }
 
 INLINE double lane_sum_f64(number_f64 x) {
-    double sum = x[0];
-    for (int i = 1; i < LANES / 2; i++)
-        sum += x[i];
-    return sum;
+    UNROLLED for (int half = LANES / 2; half > 1; half /= 2) x += (dvec)vec_exchange((ivec)x, half);
+    return x[0];
+}
+
+// In place, with room for whole vectors.
+static void take_log1p(double *x, int64_t count) {
+    const element_loop *loop = function_loop(FUNCTION_log1p, TD_F64);
+    const matrix row = dense_rows(x, 0, TD_F64), *in[] = {&row};
+    loop->run(&row, in, 1, round_up(count, loop->lanes));
 }
 
 #define TYPE f32
@@ -55,7 +59,7 @@ static void run(worker *w, const launch *l) {
     cut_lines(&all, l, w->cpu->device.threads);
     bool logarithm = ((const line_options *)l->options)->logarithm;
     td_dtype dtype = working_dtype(l->outputs->layout->dtype);
-    int64_t length = all.along.size;
+    int64_t length = all.along.size, batch = clamped(TILE / 2 / length, 1, BATCH);
     share tasks = team_share(w->team, all.strips.count, 1);
     for (int64_t task = tasks.first; task < tasks.end; task++) {
         strip s = strip_at(&all.strips, task);
@@ -65,9 +69,10 @@ static void run(worker *w, const launch *l) {
             move_tile(w, place, x, s.length, length);
             x = place;
         }
-        for (int64_t row = 0; row < s.length; row++)
-            (dtype == TD_F32 ? softmax_line_f32 : softmax_line_f64)(row_data(place, row), row_data(x, row),
-                                                                    length, logarithm);
+        for (int64_t row = 0; row < s.length; row += batch)
+            (dtype == TD_F32 ? softmax_lines_f32 : softmax_lines_f64)(logarithm, matrix_at(place, row, 0),
+                                                                      matrix_at(x, row, 0),
+                                                                      smaller(batch, s.length - row), length);
         move_tile(w, y, place, s.length, length);
     }
 }
@@ -80,7 +85,7 @@ static kernel_needs needs(const cpu *machine, const launch *l) {
     bool in_output = y->dtype == dtype && all.along.strides[1] == 1;
     return (kernel_needs){
         0, INTERPRETER_SCRATCH + (in_output ? 0 : all.strips.width * all.along.size * dtype_size(dtype)),
-        24 * (double)layout_count(y), launch_bytes(l)};
+        (dtype == TD_F64 ? 72 : 24) * (double)layout_count(y), launch_bytes(l)};
 }
 
 const cpu_kernel ISA(softmax_kernel) = {needs, run};

@@ -1,4 +1,4 @@
-// The softmax of one line. Included once for each float dtype, with TYPE as its name.
+// The softmax of lines. Included once for each float dtype, with TYPE as its name.
 
 // The vector at `x`, with `padding` in the places past the `left` elements that remain.
 INLINE NUMBER TYPED(load_padded)(const SCALAR *x, int64_t left, NUMBER padding) {
@@ -25,13 +25,11 @@ INLINE SCALAR TYPED(largest_in)(const SCALAR *x, int64_t count) {
     return TYPED(largest_lane)(all);
 }
 
-// `y` may be `x`. Lanes add up a few terms each before the sum goes on in f64. For the logarithm, the terms
-// that are 1 are counted apart, so that the largest element's result does not round to 0.
-static void TYPED(softmax_line)(void *to, const void *from, int64_t count, bool logarithm) {
-    SCALAR *y = to;
-    const SCALAR *x = from;
+// The sum of exp(x - shift), whose terms go to `y`. Lanes add up a few each before it goes on in f64. For the
+// logarithm it is that sum less 1, and terms that are 1 are counted apart, so that the largest element's
+// result does not round to 0.
+INLINE double TYPED(sum_of_terms)(bool logarithm, SCALAR *y, const SCALAR *x, int64_t count, SCALAR shift) {
     enum { STEP = VECTOR_BYTES / sizeof *x, BLOCK = 32 * STEP };
-    SCALAR largest = TYPED(largest_in)(x, count), shift = largest == -INFINITY ? 0 : largest;
     double sum = 0, ones = 0;
     for (int64_t first = 0; first < count; first += BLOCK) {
         NUMBER sums = {0}, counts = {0};
@@ -48,11 +46,36 @@ static void TYPED(softmax_line)(void *to, const void *from, int64_t count, bool 
         if (logarithm) ones += TYPED(lane_sum)(counts);
     }
     if (sum + ones == 0) sum = 1; // a wholly masked line
-    SCALAR factor = (SCALAR)(logarithm ? log1p(ones - 1 + sum) : 1 / sum);
-    for (int64_t i = 0; i < count; i += STEP) {
-        NUMBER value = TYPED(load_padded)((logarithm ? x : y) + i, count - i, CONSTANT(0));
-        TYPED(store_up_to)(y + i, logarithm ? value - shift - factor : value * factor, count - i);
+    return logarithm ? ones - 1 + sum : sum;
+}
+
+// Up to BATCH lines, and `y` may be `x`. Each pass waits for the last, so the lines take each one together.
+INLINE void TYPED(softmax_batch)(bool logarithm, matrix y, matrix x, int64_t rows, int64_t count) {
+    enum { STEP = VECTOR_BYTES / sizeof(SCALAR) };
+    SCALAR shifts[BATCH];
+    double sums[BATCH] = {0};
+    for (int64_t row = 0; row < rows; row++) {
+        SCALAR largest = TYPED(largest_in)(row_data(x, row), count);
+        shifts[row] = largest == -INFINITY ? 0 : largest;
     }
+    for (int64_t row = 0; row < rows; row++)
+        sums[row] = TYPED(sum_of_terms)(logarithm, row_data(y, row), row_data(x, row), count, shifts[row]);
+    if (logarithm) take_log1p(sums, rows);
+    for (int64_t row = 0; row < rows; row++) {
+        SCALAR *to = row_data(y, row), *from = logarithm ? row_data(x, row) : to;
+        SCALAR shift = shifts[row], factor = (SCALAR)(logarithm ? sums[row] : 1 / sums[row]);
+        for (int64_t i = 0; i < count; i += STEP) {
+            NUMBER value = TYPED(load_padded)(from + i, count - i, CONSTANT(0));
+            TYPED(store_up_to)(to + i, logarithm ? value - shift - factor : value * factor, count - i);
+        }
+    }
+}
+
+static void TYPED(softmax_lines)(bool logarithm, matrix y, matrix x, int64_t rows, int64_t count) {
+    if (logarithm)
+        TYPED(softmax_batch)(true, y, x, rows, count);
+    else
+        TYPED(softmax_batch)(false, y, x, rows, count);
 }
 
 #undef TYPE
