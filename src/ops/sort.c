@@ -4,7 +4,10 @@
 #include <inttypes.h>
 
 #include "ops/shared.h"
+#include "treadle/create.h"
+#include "treadle/element.h"
 #include "treadle/index.h"
+#include "treadle/view.h"
 
 static void sort_gradient(td_context *c, gradient_call *call) {
     const line_options *options = call_options(call);
@@ -46,12 +49,19 @@ td_tensor *td_sort(td_context *c, td_tensor *x, int axis, td_order order) {
     return td_sort_into(c, FRESH, x, axis, order);
 }
 
+static td_tensor *positions_along(td_context *c, const td_tensor *x, int axis) {
+    td_tensor *line = td_arange(c, TD_I64, 0, (double)td_size(x, axis), 1);
+    return td_copy(c, td_expand(c, per_channel(c, line, td_rank(x) - axis + 1), td_shape_of(x)));
+}
+
 td_tensor *td_argsort_into(td_context *c, td_tensor *out, td_tensor *x, int axis, td_order order) {
     if (!check_order(c, "argsort", x, &axis, order)) return NULL;
     line_options options = {axis, .descending = order == TD_DESCENDING};
     td_scope scope = td_scope_begin(c);
+    bool all_tie = td_size(x, axis) > 1 && td_stride(x, axis) == 0;
     return end_op_by_copy(c, "argsort", scope, out,
-                          rank(c, "argsort", x, td_shape_of(x), options, false, true).indices);
+                          all_tie ? positions_along(c, x, axis)
+                                  : rank(c, "argsort", x, td_shape_of(x), options, false, true).indices);
 }
 
 td_tensor *td_argsort(td_context *c, td_tensor *x, int axis, td_order order) {

@@ -94,8 +94,10 @@ td_tensor *td_retain(td_context *c, td_tensor *x) {
 void td_release(td_context *c, td_tensor *x) {
     if (!c || !x || !was_last(&x->references)) return;
     if (x->origin) origin_release(c, x->origin);
-    storage_release(c, x->storage);
-    if (x->base) td_release(c, x->base);
+    if (x->base)
+        td_release(c, x->base);
+    else
+        storage_release(c, x->storage);
     give_spare(&c->spare_tensors, x);
 }
 
@@ -105,21 +107,24 @@ td_tensor *tensor_adopt(td_context *c, td_tensor *x) {
     return NULL;
 }
 
-// Takes over the caller's reference to `s`, which may be NULL after a failure. The layout is left unset.
-static td_tensor *tensor_owning(td_context *c, storage *s) {
-    if (!s) return NULL;
+// A tensor of no scope, whose layout is left unset. A view holds its storage through its base.
+static td_tensor *tensor_of(td_context *c, storage *s, td_tensor *base) {
     td_tensor *x = take_spare(c, &c->spare_tensors, sizeof *x);
-    if (!x) {
-        storage_release(c, s);
-        return NULL;
-    }
+    if (!x) return NULL;
     atomic_init(&x->references, 1);
     x->storage = s;
-    x->base = NULL;
+    x->base = td_retain(c, base);
     x->origin = NULL;
     x->output = 0;
     x->weak = false;
-    return tensor_adopt(c, x);
+    return x;
+}
+
+// Takes over the caller's reference to `s`, which may be NULL after a failure.
+static td_tensor *tensor_owning(td_context *c, storage *s) {
+    td_tensor *x = s ? tensor_of(c, s, NULL) : NULL;
+    if (s && !x) storage_release(c, s);
+    return x ? tensor_adopt(c, x) : NULL;
 }
 
 static td_tensor *tensor_unfilled(td_context *c, td_dtype dtype, int rank, const int64_t *sizes) {
@@ -208,9 +213,12 @@ td_tensor *tensor_over(td_context *c, storage *s, const layout *l) {
 }
 
 td_tensor *tensor_view(td_context *c, td_tensor *x, const layout *l) {
-    td_tensor *view = tensor_over(c, x->storage, l);
-    if (view) view->base = td_retain(c, x->base ? x->base : x);
-    return view;
+    td_tensor *view = context_ok(c) ? tensor_of(c, x->storage, x->base ? x->base : x) : NULL;
+    if (!view) return NULL;
+    view->layout.dtype = l->dtype, view->layout.rank = l->rank, view->layout.offset = l->offset;
+    for (int axis = 0; axis < TD_MAX_RANK && axis < l->rank; axis++)
+        view->layout.sizes[axis] = l->sizes[axis], view->layout.strides[axis] = l->strides[axis];
+    return tensor_adopt(c, view);
 }
 
 // A tensor over someone else's memory, as yet without its buffer or owner. `start` is only for its alignment.
