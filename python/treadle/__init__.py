@@ -1,6 +1,6 @@
 """Tensors with gradients, and transformers: a thin layer over libtreadle, whose headers are the reference."""
 
-from . import _calls, _library
+from . import _calls, _library, _naming
 from ._calls import Device as Device
 from ._calls import device as device
 from ._calls import devices as devices
@@ -30,6 +30,8 @@ from .reductions import *
 from .selection import *
 from .signals import *
 from .views import *
+
+_naming.name_errors(globals())
 
 __version__ = _calls.from_text(_library.lib.td_version())
 

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _dlpack
-from ._calls import INTEGER, Pointer, checked, device, forms, from_text, owned, take_error
+from ._calls import Pointer, checked, device, forms, from_text, owned, take_error
+from ._index import read_index
 from ._library import ffi, lib
 
 
@@ -345,43 +346,12 @@ def handles(tensors: Sequence[Operand]) -> tuple[list[Pointer], int]:
     return [handle(x) for x in tensors], len(tensors)
 
 
-END: int = lib.TD_END
-WHOLE = (END, END, 1, False)
-
-
 def select(x: Tensor, index: Index) -> tuple[Tensor, Pointer | None, int]:
     """The view that an index names, and its array of indices, if it has one, with the view's axis for it."""
     if type(index) is Tensor:
         return x, index._handle, 0
-    parts: tuple[Any, ...] = index if isinstance(index, tuple) else (index,)
-    selectors: list[tuple[Any, int, int, bool]] = []
-    new_axes, indices, indexed_axis, axis = [], None, 0, 0
-    for part in parts:
-        if type(part) is slice:
-            start, stop, step = part.start, part.stop, part.step
-            start, stop = END if start is None else start, END if stop is None else stop
-            selectors.append((start, stop, 1 if step is None else step, False))
-        elif isinstance(part, INTEGER) and type(part) is not bool:
-            selectors.append((part, 0, 1, True))
-            continue
-        elif part is None:
-            new_axes.append(axis)
-        elif part is Ellipsis:
-            if sum(other is Ellipsis for other in parts) > 1:
-                raise IndexError("an index can hold only one ellipsis")
-            skipped = max(x.ndim - sum(other is not None for other in parts) + 1, 0)
-            selectors += [WHOLE] * skipped
-            axis += skipped - 1
-        else:
-            # Where a slice parts an array from an integer, NumPy moves the array's axes to the front.
-            picks = [i for i, other in enumerate(parts) if not isinstance(other, slice | EllipsisType | None)]
-            if indices is not None or picks[-1] - picks[0] >= len(picks):
-                raise IndexError("an index can hold one array, with any integers next to it")
-            indices, indexed_axis = handle(part), axis
-            selectors.append(WHOLE)
-        axis += 1
-
+    selectors, new_axes, indices, indexed_axis = read_index(x._handle, index)
     view = adopt(lib.td_slice_by(x._handle, selectors, len(selectors)))
     for axis in new_axes:
         view = adopt(lib.td_unsqueeze(view._handle, axis))
-    return view, indices, indexed_axis
+    return view, None if indices is None else handle(indices), indexed_axis

@@ -70,9 +70,14 @@ def test_a_tensor_acts_as_a_python_value():
         (lambda x: td.split(x, []), ValueError, "split"),
         (lambda x: td.top_k(x, 4), ValueError, "top_k"),
         (lambda x: td.cast(x, td.i8, out=x), ValueError, "out is f32"),
-        (lambda x: td.Generator().normal(2, std=0), ValueError, "std"),
+        (lambda x: td.Generator().normal(2, std=0), ValueError, "Generator.normal: std cannot be 0"),
         (lambda x: bool(x), ValueError, "[2, 3]"),
-        (lambda x: td.add(x, "text"), TypeError, "text"),
+        (lambda x: td.add(x, "text"), TypeError, "add(a=Tensor, b='text'): cannot make a tensor"),
+        (lambda x: td.sum(x, 1.5), TypeError, "sum(x=Tensor, axes=1.5): "),
+        (lambda x: td.exp(x, out=[0]), TypeError, "exp(x=Tensor, out=[0]): "),
+        (lambda x: td.narrow(x, 2**40, 0, 1), OverflowError, "narrow(x=Tensor, axis=1099511627776, "),
+        (lambda x: td.Generator().normal(2, std="1"), TypeError, "Generator.normal(shape=2, std='1'): "),
+        (lambda x: x[:0.5], TypeError, "Tensor.__getitem__(index=slice(None, 0.5, None)): "),
         (lambda x: td.load_npy("missing.npy"), OSError, "missing.npy"),
         (lambda x: td.load_npy("cut\0short"), ValueError, "NUL"),
         (lambda x: td.from_dlpack(np.ones(1, complex)), NotImplementedError, "from_dlpack"),
@@ -85,6 +90,11 @@ def test_an_error_is_an_exception_and_is_then_forgotten(call, error, message):
     with pytest.raises(error, match=re.escape(message)):
         call(x)
     assert td.sum(x).item() == 6
+
+
+def test_a_callbacks_own_error_comes_through_unchanged():
+    with pytest.raises(AttributeError, match=r"^'Tensor' object has no attribute 'nothing'"):
+        td.Graph(lambda x: x.nothing, {"x": 2})
 
 
 def test_gradients_add_up_until_they_are_forgotten():
