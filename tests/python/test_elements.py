@@ -159,3 +159,12 @@ def test_unary_operators(function):
 def test_a_number_that_the_dtype_cannot_hold_is_not_wrapped_in_a_comparison(dtype):
     x = td.tensor([0, 44, 127], dtype)
     assert (x < 300).tolist() == (x > -300).tolist() == [True] * 3
+
+
+@pytest.mark.parametrize(("dtype", "largest_log"), [(np.float32, 87), (np.float64, 705)])
+def test_a_power_is_accurate_where_its_exponent_magnifies_most(dtype, largest_log):
+    rng = np.random.default_rng(0)
+    a = rng.uniform(1.01, 1.45, 5000).astype(dtype)
+    b = (rng.uniform(-largest_log, largest_log, a.size) / np.log(a)).astype(dtype)
+    exact = np.power(a.astype(np.longdouble), b)
+    assert (abs(td.power(a, b).numpy() - exact) <= 2 * np.spacing(exact.astype(dtype))).all()

@@ -274,3 +274,9 @@ def test_no_op_of_the_headers_lacks_a_test():
     assert {name.removesuffix("_into") for name in declared} == set(CALLS) | elsewhere
     with_out = {name for name in CALLS if "out" in inspect.signature(function_of(name)).parameters}
     assert with_out == {name for name in CALLS if f"{name}_into" in declared}
+
+
+@pytest.mark.parametrize("axes", [None, 0, 1])
+def test_sums_of_bf16_keep_its_whole_range(axes):
+    for value in (2.0**127, 2.0**-133):
+        assert set(td.mean(td.full((300, 301), value, td.bf16), axes).numpy().flat) == {value}
