@@ -3,6 +3,7 @@
 
 #include "lm/model.h"
 #include "nn/block.h"
+#include "ops/shared.h"
 #include "treadle/element.h"
 #include "treadle/index.h"
 #include "treadle/product.h"
@@ -88,14 +89,14 @@ td_tensor *model_score(td_context *c, const td_model *model, td_tensor *hidden, 
     return td_linear_cross_entropy(c, hidden, with_new_rows(c, d->output, d->output_rows), targets, loss);
 }
 
-static td_tensor *hidden_states(td_context *c, const char *op, const td_model *model, td_tensor *ids,
+static td_tensor *hidden_states(td_context *c, const char *call, const td_model *model, td_tensor *ids,
                                 const td_batch *batch) {
-    if (!check_model(c, op, model) || !check_tensor(c, op, "ids", ids)) return NULL;
+    if (!check_model(c, call, model) || !check_tensor(c, call, "ids", ids)) return NULL;
     if (decoder_of(model)->positions && !(batch && batch->positions) &&
         td_size(ids, -1) > model->config.context)
-        return refuse(c, "%s: ids is %s, but the model has learned only %lld positions", op, SHAPE_TEXT(ids),
-                      (long long)model->config.context);
-    return td_forward(c, model->network, ids, batch);
+        return refuse(c, "%s: ids is %s, but the model has learned only %lld positions", call,
+                      SHAPE_TEXT(ids), (long long)model->config.context);
+    return in_name_of(c, call, td_forward(c, model->network, ids, batch));
 }
 
 static td_precision precision_of(const td_batch *batch) {
@@ -128,5 +129,6 @@ td_tensor *td_model_loss(td_context *c, const td_model *model, td_tensor *ids, t
     if (td_rank(hidden) > 2) hidden = td_reshape(c, hidden, TD_SHAPE(td_count(ids), td_size(hidden, -1)));
     if (options.token_weights)
         options.token_weights = per_token(c, "token_weights", options.token_weights, ids);
-    return model_score(c, model, hidden, per_token(c, "targets", targets, ids), precision_of(batch), options);
+    targets = per_token(c, "targets", targets, ids);
+    return in_name_of(c, "model_loss", model_score(c, model, hidden, targets, precision_of(batch), options));
 }

@@ -9,6 +9,7 @@
 #include "base/builder.h"
 #include "base/numbers.h"
 #include "graph/draw.h"
+#include "ops/shared.h"
 #include "treadle/create.h"
 #include "treadle/element.h"
 #include "treadle/gradient.h"
@@ -157,12 +158,6 @@ void td_graph_feedback(td_context *c, td_graph *g, const char *output, const cha
                SHAPE_TEXT(taken));
     else
         to->fed_by = from - g->ports.items;
-}
-
-static void copy_untracked(td_context *c, td_tensor *to, td_tensor *from) {
-    bool was_tracking = td_set_tracking(c, false);
-    td_copy_into(c, to, from);
-    td_set_tracking(c, was_tracking);
 }
 
 // Captures the writes that end a step. An output that is fed back lives in the input that it becomes.

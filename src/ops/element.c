@@ -9,15 +9,6 @@
 #include "ops/shared.h"
 #include "treadle/element.h"
 
-#define ELEMENT_OP(name, gradient)                                                                           \
-    { name, KERNEL_MAP, sizeof(program), gradient, OUTPUTS_ANY_STRIDES, .in_place = ~0u, .cheap = true }
-
-static void pass_gradient(td_context *c, gradient_call *call) {
-    call_give(c, call, 0, call_gradient(call, 0));
-}
-
-const op cast_op = ELEMENT_OP("cast", pass_gradient), copy_op = ELEMENT_OP("copy", pass_gradient);
-
 #define FUNCTION(name, ...) ELEMENT_OP(#name, element_gradient),
 #define HELPER FUNCTION
 static const op element_ops[FUNCTION_COUNT] = {
@@ -141,9 +132,8 @@ static void follow_operands(layout *result, td_tensor *const *operands, int coun
     if (has_order && !layout_is_contiguous(&agreed)) *result = agreed;
 }
 
-// op_apply for a map, whose new result is laid out as its operands are.
-static td_tensor *apply_map(td_context *c, const op *o, const program *p, td_tensor *const *operands,
-                            td_tensor *out, td_dtype dtype, int rank, const int64_t *sizes) {
+td_tensor *apply_map(td_context *c, const op *o, const program *p, td_tensor *const *operands, td_tensor *out,
+                     td_dtype dtype, int rank, const int64_t *sizes) {
     if (out != FRESH || rank < 2) return op_apply(c, o, p, operands, p->input_count, out, dtype, rank, sizes);
     td_tensor *y = tensor_new(c, dtype, rank, sizes);
     if (!y) return NULL;
@@ -176,43 +166,6 @@ td_tensor *element_apply(td_context *c, function_id id, td_tensor *out, td_tenso
         return element_apply(c, FUNCTION_##name, out, (td_tensor *[]){OPERANDS_##arity});                    \
     }
 #include "expr/rows.h"
-
-static td_tensor *convert(td_context *c, const op *o, td_tensor *out, td_tensor *x, td_dtype dtype,
-                          const layout *shape) {
-    program p = {0};
-    program_copy(&p, x->layout.dtype, dtype);
-    return o == &cast_op ? apply_map(c, o, &p, &x, out, dtype, shape->rank, shape->sizes)
-                         : op_apply(c, o, &p, &x, 1, out, dtype, shape->rank, shape->sizes);
-}
-
-td_tensor *td_cast(td_context *c, td_tensor *x, td_dtype dtype) {
-    if (!check_tensor(c, "cast", "x", x) || !check_shape(c, "cast", dtype, x->layout.rank, x->layout.sizes))
-        return NULL;
-    // A plain number has no dtype of its own to keep.
-    return x->layout.dtype == dtype && !x->weak ? x : convert(c, &cast_op, FRESH, x, dtype, &x->layout);
-}
-
-td_tensor *td_cast_into(td_context *c, td_tensor *out, td_tensor *x) {
-    return check_tensor(c, "cast", "x", x) ? convert(c, &cast_op, out, x, td_dtype_of(out), &x->layout)
-                                           : NULL;
-}
-
-td_tensor *td_copy(td_context *c, td_tensor *x) {
-    return check_tensor(c, "copy", "x", x) ? convert(c, &copy_op, FRESH, x, x->layout.dtype, &x->layout)
-                                           : NULL;
-}
-
-static bool has_shape(const layout *l, const td_shape *shape) {
-    return l->rank == shape->rank && memcmp(l->sizes, shape->sizes, (size_t)l->rank * sizeof(int64_t)) == 0;
-}
-
-td_tensor *td_copy_into(td_context *c, td_tensor *out, td_tensor *x) {
-    if (!check_tensor(c, "copy", "out", out) || !check_tensor(c, "copy", "x", x)) return NULL;
-    td_shape shape = layout_shape(&out->layout);
-    if (!shape_broadcast(&shape, x->layout.rank, x->layout.sizes) || !has_shape(&out->layout, &shape))
-        return refuse(c, "copy: x %s does not broadcast to out %s", SHAPE_TEXT(x), SHAPE_TEXT(out));
-    return convert(c, &copy_op, out, x, out->layout.dtype, &out->layout);
-}
 
 const char *td_element_name(int index) {
     for (const element_function *f = element_functions; f < element_functions + FUNCTION_COUNT; f++)
@@ -258,7 +211,7 @@ bool td_element_can_run_in_place(td_context *c, const char *name, td_tensor *con
     if (!check_named(c, &id, name, operands, count) || !prepare_call(c, &call, id, operands)) return false;
     if (onto < 0 || onto >= count) return refuse(c, "%s: no operand %d among %d", name, onto, count);
     const td_tensor *out = operands[onto];
-    return out->layout.dtype == call.dtype && has_shape(&out->layout, &call.shape) &&
+    return out->layout.dtype == call.dtype && layout_has_shape(&out->layout, &call.shape) &&
            !out->storage->read_only && !layout_may_repeat(&out->layout) &&
            op_writes_directly(&element_ops[id], operands, count, out);
 }

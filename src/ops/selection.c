@@ -34,7 +34,8 @@ td_tensor *td_triu(td_context *c, td_tensor *x, int64_t diagonal) {
     return triangle(c, "triu", x, diagonal, true);
 }
 
-static layout diagonal_of(const layout *x, const int axes[2]) {
+static layout diagonal_of(const layout *x, const void *two_axes) {
+    const int *axes = two_axes;
     layout l = {x->dtype, 0, x->offset};
     for (int axis = 0; axis < x->rank; axis++) {
         if (axis == axes[0] || axis == axes[1]) continue;
@@ -47,12 +48,7 @@ static layout diagonal_of(const layout *x, const int axes[2]) {
 }
 
 static void diagonal_gradient(td_context *c, gradient_call *call) {
-    const layout *x = call_input_layout(call, 0);
-    td_tensor *dx = td_zeros(c, x->dtype, layout_shape(x));
-    if (!dx) return;
-    layout part = diagonal_of(&dx->layout, call_options(call));
-    op_copy(c, tensor_view(c, dx, &part), call_gradient(call, 0));
-    call_give(c, call, 0, dx);
+    give_at_part(c, call, diagonal_of);
 }
 
 td_tensor *td_diagonal(td_context *c, td_tensor *x, int first, int second) {
@@ -135,7 +131,8 @@ td_tensor *td_scatter_reduce(td_context *c, td_tensor *x, int axis, td_tensor *i
     if (!check_scatter(c, name, x, indices, source, mode) || !check_axis(c, name, &axis, td_rank(x)))
         return NULL;
     td_scope scope = td_scope_begin(c);
-    return end_op(c, scope, FRESH, scatter_in_mode(c, name, x, axis, indices, source, mode));
+    return end_op(c, scope, FRESH,
+                  in_name_of(c, name, scatter_in_mode(c, name, x, axis, indices, source, mode)));
 }
 
 // What rows of indices select, with x taken as a matrix whose rows are the slices.
@@ -179,7 +176,8 @@ td_tensor *td_gather_nd(td_context *c, td_tensor *x, td_tensor *indices, int bat
         return NULL;
     td_scope scope = td_scope_begin(c);
     slices s = find_slices(c, "gather_nd", x, indices, batch_axes);
-    return end_op(c, scope, FRESH, td_reshape(c, td_take(c, s.matrix, s.rows, 0), s.shape));
+    return end_op(c, scope, FRESH,
+                  in_name_of(c, "gather_nd", td_reshape(c, td_take(c, s.matrix, s.rows, 0), s.shape)));
 }
 
 td_tensor *td_scatter_nd(td_context *c, td_tensor *x, td_tensor *indices, td_tensor *source,
@@ -193,5 +191,5 @@ td_tensor *td_scatter_nd(td_context *c, td_tensor *x, td_tensor *indices, td_ten
                        ? (mode ? td_index_add : td_put)(c, s.matrix, 0, s.rows, source)
                        : scatter_in_mode(c, "scatter_nd", s.matrix, 0,
                                          td_expand(c, td_unsqueeze(c, s.rows, 1), flat), source, mode);
-    return end_op(c, scope, FRESH, td_reshape(c, y, td_shape_of(x)));
+    return end_op(c, scope, FRESH, in_name_of(c, "scatter_nd", td_reshape(c, y, td_shape_of(x))));
 }

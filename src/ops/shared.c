@@ -1,6 +1,8 @@
 // Checks and steps that several families of ops have in common.
 #include "ops/shared.h"
 
+#include <string.h>
+
 #include "treadle/create.h"
 #include "treadle/element.h"
 #include "treadle/view.h"
@@ -81,6 +83,25 @@ td_tensor *gradient_so_far(td_context *c, gradient_call *call, int input) {
     const layout *l = call_input_layout(call, input);
     td_tensor *gathered = call_take(c, call, input);
     return gathered ? gathered : td_zeros(c, l->dtype, layout_shape(l));
+}
+
+void give_at_part(td_context *c, gradient_call *call,
+                  layout (*part_at)(const layout *whole, const void *options)) {
+    const layout *x = call_input_layout(call, 0);
+    td_tensor *dx = td_zeros(c, x->dtype, layout_shape(x));
+    if (!dx) return;
+    layout part = part_at(&dx->layout, call_options(call));
+    op_copy(c, tensor_view(c, dx, &part), call_gradient(call, 0));
+    call_give(c, call, 0, dx);
+}
+
+td_tensor *in_name_of(td_context *c, const char *name, td_tensor *result) {
+    if (td_error(c) != TD_ERROR_ARGUMENT) return result;
+    failure inner = c->failure;
+    const char *rest = inner.message + strspn(inner.message, "abcdefghijklmnopqrstuvwxyz0123456789_");
+    if (*rest != ':') return result;
+    td_clear_error(c);
+    return refuse(c, "%s%s", name, rest);
 }
 
 td_tensor *end_op(td_context *c, td_scope scope, td_tensor *out, td_tensor *result) {

@@ -62,12 +62,23 @@ static inline td_tensor *tracked_view(td_context *c, const char *name, td_tensor
 // An untracked view of `length` positions of an axis from `start`, all of which exist.
 td_tensor *part_of(td_context *c, td_tensor *x, int axis, int64_t start, int64_t length);
 
+// td_copy_into where putting values in is no op of the model's, and so is allowed on tracked tensors.
+void copy_untracked(td_context *c, td_tensor *to, td_tensor *from);
+
+// For a gradient: zeros like the input, with dy at the part that the op's view named. `part_at` finds that.
+void give_at_part(td_context *c, gradient_call *call,
+                  layout (*part_at)(const layout *whole, const void *options));
+
 // td_gather for an op that is built on it, and is to be named when an index is out of range.
 td_tensor *gather_for(td_context *c, const index_options *names_the_op, td_tensor *x, td_tensor *indices,
                       int axis);
 
 // What an input has gathered of its gradient so far, or zeros: the start for a gradient that adds by index.
 td_tensor *gradient_so_far(td_context *c, gradient_call *call, int input);
+
+// For a call that is made of other ops, and began without a failure: if one of those has refused an argument,
+// the message gets the call's name in place of theirs. Returns `result`.
+td_tensor *in_name_of(td_context *c, const char *name, td_tensor *result);
 
 // Ends the scope of an op that made temporaries, and returns its `result`: a tensor of that scope if `out` is
 // FRESH, and otherwise `out`. NULL after a failure.

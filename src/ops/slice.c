@@ -4,7 +4,6 @@
 
 #include "base/numbers.h"
 #include "ops/shared.h"
-#include "treadle/create.h"
 #include "treadle/element.h"
 #include "treadle/view.h"
 
@@ -16,7 +15,8 @@ typedef struct region {
     } axes[TD_MAX_RANK];
 } region;
 
-static layout region_of(const layout *whole, const region *r) {
+static layout region_of(const layout *whole, const void *options) {
+    const region *r = options;
     layout l = {whole->dtype, 0, whole->offset};
     for (int axis = 0; axis < whole->rank; axis++) {
         l.offset += r->axes[axis].start * whole->strides[axis];
@@ -28,12 +28,7 @@ static layout region_of(const layout *whole, const region *r) {
 }
 
 static void slice_gradient(td_context *c, gradient_call *call) {
-    const layout *x = call_input_layout(call, 0);
-    td_tensor *dx = td_zeros(c, x->dtype, layout_shape(x));
-    if (!dx) return;
-    layout part = region_of(&dx->layout, call_options(call));
-    op_copy(c, tensor_view(c, dx, &part), call_gradient(call, 0));
-    call_give(c, call, 0, dx);
+    give_at_part(c, call, region_of);
 }
 
 // One end of a range, cut to [low, high].

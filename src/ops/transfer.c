@@ -6,7 +6,6 @@
 #include "ops/shared.h"
 #include "treadle/create.h"
 #include "treadle/element.h"
-#include "treadle/gradient.h"
 
 static bool check_transfer(td_context *c, const char *name, td_tensor *x, td_dtype dtype, const void *values,
                            int64_t count) {
@@ -22,13 +21,6 @@ static bool check_transfer(td_context *c, const char *name, td_tensor *x, td_dty
 
 static bool check_writable(td_context *c, const char *name, const td_tensor *x) {
     return !x->storage->read_only || refuse(c, "%s: this %s tensor is read-only", name, SHAPE_TEXT(x));
-}
-
-// Copying in values is not an op of the model's, so it is allowed on a tracked tensor.
-static void copy_untracked(td_context *c, td_tensor *to, td_tensor *from) {
-    bool was_tracking = td_set_tracking(c, false);
-    td_copy_into(c, to, from);
-    td_set_tracking(c, was_tracking);
 }
 
 // Whether an op can work on the caller's memory itself.

@@ -2,6 +2,7 @@
 #include "tensor/tensor.h"
 
 #include "base/numbers.h"
+#include "tensor/buffer.h"
 
 enum { SLAB_BYTES = 16 * HUGE_PAGE, FEWEST_SLAB_BYTES = 32 << 10 };
 
@@ -127,15 +128,19 @@ static td_tensor *tensor_owning(td_context *c, storage *s) {
     return x ? tensor_adopt(c, x) : NULL;
 }
 
+td_tensor *tensor_without_buffer(td_context *c, size_t bytes) {
+    return tensor_owning(c, storage_new(c, bytes));
+}
+
 static td_tensor *tensor_unfilled(td_context *c, td_dtype dtype, int rank, const int64_t *sizes) {
     if (!check_shape(c, "new tensor", dtype, rank, sizes)) return NULL;
-    td_tensor *x = tensor_owning(c, storage_new(c, 0));
+    td_tensor *x = tensor_without_buffer(c, 0);
     if (!x) return NULL;
     x->storage->bytes = (size_t)(layout_set_dense(&x->layout, dtype, rank, sizes) * dtype_size(dtype));
     return x;
 }
 
-static td_tensor *with_buffer(td_context *c, td_tensor *x) {
+td_tensor *tensor_with_buffer(td_context *c, td_tensor *x) {
     if (!x) return NULL;
     storage *s = x->storage;
     bool is_small = s->bytes <= SMALL_BUFFER && !s->memory;
@@ -144,7 +149,7 @@ static td_tensor *with_buffer(td_context *c, td_tensor *x) {
 }
 
 static td_tensor *with_buffer_unless_captured(td_context *c, td_tensor *x) {
-    if (!x || !c->capture_id) return with_buffer(c, x);
+    if (!x || !c->capture_id) return tensor_with_buffer(c, x);
     x->storage->capture_id = c->capture_id;
     return x;
 }
@@ -154,12 +159,12 @@ td_tensor *tensor_new(td_context *c, td_dtype dtype, int rank, const int64_t *si
 }
 
 td_tensor *tensor_new_outside(td_context *c, td_dtype dtype, int rank, const int64_t *sizes) {
-    return with_buffer(c, tensor_unfilled(c, dtype, rank, sizes));
+    return tensor_with_buffer(c, tensor_unfilled(c, dtype, rank, sizes));
 }
 
 td_tensor *tensor_new_on_host(td_context *c, td_dtype dtype, int rank, const int64_t *sizes) {
     td_tensor *x = tensor_unfilled(c, dtype, rank, sizes);
-    if (!x || !x->storage->memory) return with_buffer(c, x);
+    if (!x || !x->storage->memory) return tensor_with_buffer(c, x);
     x->storage->memory = NULL;
     x->storage->buffer = allocate(&c->failure, x->storage->bytes);
     return x->storage->buffer ? x : NULL;
@@ -219,67 +224,6 @@ td_tensor *tensor_view(td_context *c, td_tensor *x, const layout *l) {
     for (int axis = 0; axis < TD_MAX_RANK && axis < l->rank; axis++)
         view->layout.sizes[axis] = l->sizes[axis], view->layout.strides[axis] = l->strides[axis];
     return tensor_adopt(c, view);
-}
-
-// A tensor over someone else's memory, as yet without its buffer or owner. `start` is only for its alignment.
-// The storage begins at the lowest address that the strides reach, so no offset is negative.
-static td_tensor *wrapping(td_context *c, const char *op, td_dtype dtype, td_shape shape, uintptr_t start,
-                           td_wrap_options options) {
-    if (!check_shape(c, op, dtype, shape.rank, shape.sizes)) return NULL;
-    layout l = layout_dense(dtype, shape.rank, shape.sizes);
-    int64_t size = dtype_size(dtype);
-    if (start % (uintptr_t)size != 0)
-        return refuse(c, "%s: %#zx is not aligned for %s", op, (size_t)start, td_dtype_name(dtype));
-    for (int axis = 0; options.strides && axis < l.rank; axis++) {
-        if (l.sizes[axis] <= 1) continue;
-        int64_t limit = MAX_TENSOR_BYTES / size / l.sizes[axis];
-        l.strides[axis] = options.strides[axis];
-        if (l.strides[axis] > limit || l.strides[axis] < -limit)
-            return refuse(c, "%s: strides %s are too large", op, shape_text(l.rank, options.strides).text);
-    }
-    extent reach = layout_extent(&l);
-    l.offset = -reach.first;
-
-    td_tensor *x = tensor_owning(c, storage_new(c, (size_t)((reach.end - reach.first) * size)));
-    if (!x) return NULL;
-    x->layout = l;
-    x->storage->wrapped = true;
-    x->storage->read_only = options.read_only;
-    return x;
-}
-
-td_tensor *td_wrap(td_context *c, td_dtype dtype, td_shape shape, void *data, td_wrap_options options) {
-    td_tensor *x = wrapping(c, "wrap", dtype, shape, (uintptr_t)data, options);
-    if (!x) return NULL;
-    if (!data && td_count(x) > 0) return refuse(c, "wrap: data is NULL");
-    storage *s = x->storage;
-    s->memory = NULL;
-    s->buffer = data ? (char *)data - x->layout.offset * dtype_size(dtype) : s->small;
-    s->release = options.release, s->owner = options.owner;
-    return x;
-}
-
-td_tensor *td_wrap_device(td_context *c, td_dtype dtype, td_shape shape, td_device_buffer buffer,
-                          td_wrap_options options) {
-    td_tensor *x =
-        wrapping(c, "wrap_device", dtype, shape, (uintptr_t)buffer.handle + buffer.offset, options);
-    if (!x) return NULL;
-    storage *s = x->storage;
-    if (!s->memory) return refuse(c, "wrap_device: the context's device is the CPU; use td_wrap");
-    if (td_count(x) == 0) {
-        s->wrapped = false;
-        if (!with_buffer(c, x)) return NULL;
-    } else {
-        if (!buffer.handle) return refuse(c, "wrap_device: the handle is NULL");
-        failure why = {0};
-        int64_t first = -x->layout.offset * dtype_size(dtype);
-        s->buffer = s->memory->bind(s->memory, &why, buffer, first, first + (int64_t)s->bytes);
-        s->bound = s->buffer != NULL;
-        if (!s->bound) td_fail(c, why.status, "wrap_device: %s", why.message);
-        if (!s->bound) return NULL;
-    }
-    s->release = options.release, s->owner = options.owner;
-    return x;
 }
 
 bool tensor_settle(td_context *c, const char *op, td_tensor *x) {

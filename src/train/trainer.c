@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "ops/shared.h"
 #include "tensor/context.h"
 #include "treadle/adapter.h"
 #include "treadle/tensor.h"
@@ -134,7 +135,9 @@ td_step td_trainer_step_packed(td_context *c, td_trainer *trainer, const int32_t
     for (int64_t i = 0; i < tokens; i++)
         trainer->weights[i] = weight;
     const void *batch[] = {ids, targets, trainer->weights, positions};
-    return stepper_step(c, s, batch, rate) ? s->last : (td_step){0};
+    if (stepper_step(c, s, batch, rate)) return s->last;
+    in_name_of(c, "trainer_step", NULL);
+    return (td_step){0};
 }
 
 td_step td_trainer_step(td_context *c, td_trainer *trainer, const int32_t *ids, const int32_t *targets,

@@ -80,11 +80,11 @@ static void einsum_and_selections(void **state) {
     SWEEP(y = td_triu(need(c), need(matrix), any(SIZE(1))));
     SWEEP(y = td_diagonal(need(c), need(matrix), need(0), need(1)));
     SWEEP(y = td_one_hot(need(c), integers(places), need(SIZE(3)), need(TD_F32)));
-    SWEEP_AS(INNER_OP, y = td_scatter_reduce(need(c), need(matrix), need(1), integers(places), fit(matrix),
-                                             need(TD_SCATTER_MAX)));
+    SWEEP(y = td_scatter_reduce(need(c), need(matrix), need(1), integers(places), fit(matrix),
+                                need(TD_SCATTER_MAX)));
     SWEEP(y = td_gather_nd(need(c), need(image), integers(td_narrow(c, places, 1, 0, 2)), need(1)));
-    SWEEP_AS(INNER_OP, y = td_scatter_nd(need(c), need(image), integers(td_narrow(c, places, 1, 0, 2)),
-                                         fit(matrix), need(TD_SCATTER_MIN)));
+    SWEEP(y = td_scatter_nd(need(c), need(image), integers(td_narrow(c, places, 1, 0, 2)), fit(matrix),
+                            need(TD_SCATTER_MIN)));
     assert_swept();
 }
 

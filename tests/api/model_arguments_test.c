@@ -301,10 +301,10 @@ static void models(void **state) {
     SWEEP(td_model_parameters(any(model)));
     SWEEP(td_model_is_hidden(any("norm.weight"), any(model)));
     SWEEP(td_model_sampling(any(model)));
-    SWEEP_AS(INNER_OP, td_model_hidden(need(c), need(model), integers(ids), BATCH));
-    SWEEP_AS(INNER_OP, td_model_logits(need(c), need(model), integers(ids), BATCH));
-    SWEEP_AS(INNER_OP, y = td_model_loss(need(c), need(model), integers(ids), fit(ids), BATCH,
-                                         (td_model_loss_options){optional(td_cast(c, ids, TD_F32))}));
+    SWEEP(td_model_hidden(need(c), need(model), integers(ids), BATCH));
+    SWEEP(td_model_logits(need(c), need(model), integers(ids), BATCH));
+    SWEEP(y = td_model_loss(need(c), need(model), integers(ids), fit(ids), BATCH,
+                            (td_model_loss_options){optional(td_cast(c, ids, TD_F32))}));
 #define EVALUATION ((td_evaluate_options){FOUR, PRECISION, any(model)})
     SWEEP_AS(INNER_OP, td_evaluate(need(c), need(model), integers(ids), EVALUATION));
     SWEEP_AS(INNER_OP, td_evaluate_dataset(need(c), need(model), need(dataset), EVALUATION));
@@ -397,10 +397,10 @@ static void training(void **state) {
     (void)state;
     SWEEP_AS("train", made.trainer = td_trainer_create(need(c), need(model), TRAINER));
     SWEEP(td_trainer_destroy(any(c), NULL));
-    SWEEP_AS(INNER_OP, td_trainer_step(need(c), need(trainer), need(((int32_t[4]){any(1)})),
-                                       need(((int32_t[4]){any(1)})), need(0.1)));
-    SWEEP_AS(INNER_OP, td_trainer_step_packed(need(c), need(trainer), need(IDS), need(IDS),
-                                              need(((int32_t[4]){0, any(1), 2, 3})), need(0.1)));
+    SWEEP(td_trainer_step(need(c), need(trainer), need(((int32_t[4]){any(1)})), need(((int32_t[4]){any(1)})),
+                          need(0.1)));
+    SWEEP_AS("trainer_step", td_trainer_step_packed(need(c), need(trainer), need(IDS), need(IDS),
+                                                    need(((int32_t[4]){0, any(1), 2, 3})), need(0.1)));
     SWEEP(td_trainer_bytes(any(trainer)));
     SWEEP(td_schedule_rate(SCHEDULE(any), any(SIZE(1)), any(SIZE(2))));
     SWEEP(td_train(need(c), need(model), need(dataset), TRAINING));
