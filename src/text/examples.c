@@ -66,7 +66,7 @@ static tally_list tally_lengths(td_context *c, const td_dataset *dataset) {
     for (example e; next_example(c, &walk, &e);) {
         int64_t places = e.is_text ? smaller(e.length - 1, LONGEST_TEXT_CONTEXT) : e.length;
         int64_t at = table_find(&by_places, (uint64_t)places);
-        if (at != ABSENT && tallies.items)
+        if (at != ABSENT && tallies.count > 0)
             tallies.items[at].count++;
         else if (LIST_PUSH(&c->failure, tallies, (tally){places, 1}))
             table_put(&c->failure, &by_places, (uint64_t)places, (int64_t)tallies.count - 1);
