@@ -17,10 +17,10 @@
 // BLEND_GRADIENT: dy, slices, weights -> dx.
 // `slices` is i64, and in range.
 
-// CHANNEL_NORM: x [batch, channels, area], weight? [channels], bias? -> y, means, variances.
-// CHANNEL_NORM_GRADIENT: dy, x, weight?, means, variances -> dx, and each example's part of the weight's and
-// of the bias's gradient, both [batch, channels].
-// The statistics are [batch * groups], or without groups, [channels] over the whole batch.
+// CHANNEL_NORM: x [batch, channels, area], weight? [channels], bias?, centres? -> y, means?, variances?.
+// CHANNEL_NORM_GRADIENT: dy, x, weight?, means, variances -> dx, dweight and dbias, both [batch, channels].
+// The statistics are [batch * groups], or without groups, [channels] over the whole batch. Given centres
+// [channels], and a group for each channel, none are taken, and y is (x - centre) * weight + bias.
 typedef struct channel_norm_options {
     int64_t groups;
     double epsilon;

@@ -1,22 +1,16 @@
 // Convolutions, as products of an image's windows with its filters.
+#include "ops/convolution.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "ops/operands.h"
-#include "ops/sliding.h"
 #include "treadle/element.h"
 #include "treadle/gradient.h"
-#include "treadle/index.h"
 #include "treadle/product.h"
 #include "treadle/reduce.h"
 #include "treadle/view.h"
-
-// The sizes of one convolution's products, a group at a time.
-typedef struct grouped {
-    int64_t groups, rows, taps, inputs, outputs; // the channels are those of one group
-    td_shape result;                             // with its channels last
-} grouped;
 
 static grouped group_sizes(const layout *windows, int64_t groups, int64_t outputs) {
     int axes = windows->rank / 2 - 1;
@@ -29,14 +23,13 @@ static grouped group_sizes(const layout *windows, int64_t groups, int64_t output
     return g;
 }
 
-// x, which holds [rows, taps, groups, width], as [groups, rows, taps * width], and back to `shape`.
-static td_tensor *split_groups(td_context *c, td_tensor *x, const grouped *g, int64_t taps, int64_t width) {
+td_tensor *split_groups(td_context *c, td_tensor *x, const grouped *g, int64_t taps, int64_t width) {
     x = td_permute(c, td_reshape(c, x, TD_SHAPE(g->rows, taps, g->groups, width)), TD_AXES(2, 0, 1, 3));
     return td_reshape(c, x, TD_SHAPE(g->groups, g->rows, taps * width));
 }
 
-static td_tensor *join_groups(td_context *c, td_tensor *x, const grouped *g, int64_t taps, int64_t width,
-                              td_shape shape) {
+td_tensor *join_groups(td_context *c, td_tensor *x, const grouped *g, int64_t taps, int64_t width,
+                       td_shape shape) {
     x = td_reshape(c, x, TD_SHAPE(g->groups, g->rows, taps, width));
     return td_reshape(c, td_permute(c, x, TD_AXES(1, 2, 0, 3)), shape);
 }
@@ -47,10 +40,6 @@ static td_tensor *encoded_matrix(td_context *c, td_tensor *filters, int64_t outp
     layout l = layout_dense(TD_F32, 2, (int64_t[]){outputs, depth});
     if (transposed) l = (layout){TD_F32, 2, 0, {depth, outputs}, {1, l.strides[0]}};
     return tensor_view(c, filters, &l);
-}
-
-static bool is_depthwise(const grouped *g) {
-    return g->inputs == 1 && g->outputs == 1;
 }
 
 // Filters [outputs, taps * inputs], encoded or not, as a product's right factor. Depthwise ones are read
@@ -97,9 +86,8 @@ static td_tensor *sum_depthwise(td_context *c, td_tensor *windows, td_tensor *fi
     return channels_first(c, sum_of_terms(c, g->taps, weighted_tap, &d));
 }
 
-// The checks of both directions. It gives the window the weight's sizes.
-static bool check_convolution(td_context *c, const char *name, const td_tensor *x, const td_tensor *weight,
-                              td_conv_options *o, bool transposed) {
+bool check_convolution(td_context *c, const char *name, const td_tensor *x, const td_tensor *weight,
+                       td_conv_options *o, bool transposed) {
     if (!check_image(c, name, x) || ((transposed || !weight) && !check_tensor(c, name, "weight", weight)))
         return false;
     if (o->groups == 0) o->groups = 1;
@@ -126,12 +114,12 @@ static bool check_convolution(td_context *c, const char *name, const td_tensor *
                          refuse(c, "%s: bias is %s, not [%" PRId64 "]", name, SHAPE_TEXT(o->bias), outputs)));
 }
 
-static td_dtype result_dtype(const td_tensor *x, const td_tensor *weight, const td_tensor *bias) {
+td_dtype convolution_dtype(const td_tensor *x, const td_tensor *weight, const td_tensor *bias) {
     td_dtype dtype = dtype_promote(td_dtype_of(x), td_dtype_of(weight));
     return bias ? dtype_promote(dtype, td_dtype_of(bias)) : dtype;
 }
 
-static td_tensor *add_bias(td_context *c, td_tensor *sums, td_tensor *bias) {
+td_tensor *add_bias(td_context *c, td_tensor *sums, td_tensor *bias) {
     return bias ? td_add(c, sums, per_channel(c, td_cast(c, bias, td_dtype_of(sums)), td_rank(sums))) : sums;
 }
 
@@ -165,8 +153,15 @@ static td_tensor *convolve(td_context *c, td_tensor *x, td_tensor *weight, td_te
     enum { MOST_DEPTHWISE_TAPS = 128 };
     bool in_place = multiplies_in_place(c, x);
     bool apart = in_place && td_size(weight, 0) == o->groups && td_size(weight, 1) == 1;
-    td_tensor *windows = (apart ? channel_windows_of : windows_of)(c, x, &o->geometry, 0);
+    bool narrow =
+        in_place && o->groups > 1 && td_size(weight, 1) < 16; // each group would read part of a cache line
+    td_tensor *windows = (apart    ? channel_windows_of
+                          : narrow ? planar_windows_of
+                                   : windows_of)(c, x, &o->geometry, 0);
     td_tensor *filters = filter_rows(c, weight);
+    bool may_be_winograd =
+        in_place && !apart && o->groups == 1 && o->geometry.taps == 9 && td_size(weight, 0) > 0;
+    if (may_be_winograd && !td_is_encoded(filters)) filters = td_encode(c, filters);
     if (td_is_encoded(filters) && (o->groups > 1 || td_dtype_of(x) != TD_F32))
         filters = td_cast(c, td_decode(c, filters), td_dtype_of(x));
     if (!context_ok(c)) return NULL;
@@ -260,7 +255,7 @@ td_tensor *td_conv(td_context *c, td_tensor *x, td_tensor *weight, td_conv_optio
     if (!check_convolution(c, "conv", x, weight, &options, false)) return NULL;
     convolution o = {{options.sliding, spatial_sizes(x)}, options.groups};
     if (!settle_geometry(c, "conv", &o.geometry, false)) return NULL;
-    td_dtype dtype = result_dtype(x, weight, options.bias), sums = product_sums(dtype);
+    td_dtype dtype = convolution_dtype(x, weight, options.bias), sums = product_sums(dtype);
 
     td_scope scope = td_scope_begin(c);
     x = td_cast(c, x, sums);
@@ -271,79 +266,4 @@ td_tensor *td_conv(td_context *c, td_tensor *x, td_tensor *weight, td_conv_optio
     td_set_tracking(c, tracking);
     tape_record(c, "conv", convolution_gradient, &o, sizeof o, TENSORS(x, weight, bias), &y, 1);
     return end_op(c, scope, FRESH, td_cast(c, y, dtype));
-}
-
-// Each element of x is a window of the result.
-static bool settle_transposed(td_context *c, const char *name, geometry *g) {
-    if (!settle_sliding(c, name, g, g->windows.rank)) return false;
-    g->image.rank = g->windows.rank, g->positions = 1;
-    for (int axis = 0; axis < g->image.rank; axis++) {
-        int64_t count = g->windows.sizes[axis], cut = g->sliding.before[axis] + g->sliding.after[axis];
-        if (count < 1 || count > INT32_MAX / 2 || windows_span(g, axis) < cut)
-            return refuse(c, "%s: the image %s, with %" PRId64 " cut off axis %d, gives no result", name,
-                          shape_text(g->windows.rank, g->windows.sizes).text, cut, axis);
-        g->image.sizes[axis] = windows_span(g, axis) - cut;
-        g->positions *= count;
-    }
-    return check_shape(c, name, TD_U8, g->image.rank, g->image.sizes) &&
-           check_shape(c, name, TD_U8, 2, (int64_t[]){g->positions, g->taps});
-}
-
-// It is also a convolution by the mirrored filters, of the image with zeros where the strides skip, and then
-// needs no windows added up. That wastes the tiles on the zeros, or where a group has only a few outputs.
-static bool find_mirrored(const geometry *g, const grouped *sizes, td_sliding *mirrored) {
-    enum { MOST_SPREAD = 16 };
-    bool found = (sizes->outputs >= 16 || sizes->inputs == 1) && sizes->groups * sizes->inputs > 0;
-    double spread = 1;
-    *mirrored = g->sliding;
-    for (int axis = 0; axis < g->image.rank; axis++) {
-        int64_t before = mirrored->before[axis] = window_span(g, axis) - 1 - g->sliding.before[axis];
-        int64_t after = mirrored->after[axis] = window_span(g, axis) - 1 - g->sliding.after[axis];
-        found &=
-            smaller(before, after) >= 0 && larger(before, after) <= INT32_MAX && g->image.sizes[axis] > 0;
-        spread *= (double)g->sliding.stride[axis];
-        mirrored->stride[axis] = 1;
-    }
-    return found && spread <= (is_depthwise(sizes) ? MOST_SPREAD : 1);
-}
-
-static td_tensor *spread_out(td_context *c, td_tensor *x, const geometry *g) {
-    for (int axis = td_rank(x) - 1; axis >= 2; axis--) {
-        int64_t stride = g->sliding.stride[axis - 2];
-        if (stride == 1) continue;
-        td_shape shape = td_shape_of(x);
-        td_pad_options zeros = {0};
-        shape.sizes[axis] *= stride, zeros.after[axis + 1] = stride - 1;
-        x = td_reshape(c, td_pad(c, td_unsqueeze(c, x, axis + 1), zeros), shape);
-        x = td_narrow(c, x, axis, 0, shape.sizes[axis] - zeros.after[axis + 1]);
-    }
-    return x;
-}
-
-static td_tensor *mirrored_filters(td_context *c, td_tensor *weight, const grouped *g) {
-    td_shape shape = td_shape_of(weight);
-    shape.sizes[0] = g->groups * g->outputs, shape.sizes[1] = g->inputs;
-    weight = td_reshape(c, weight, TD_SHAPE(g->groups, g->inputs, g->outputs, g->taps));
-    return td_reshape(c, td_flip(c, td_transpose(c, weight, 1, 2), TD_AXES(3)), shape);
-}
-
-td_tensor *td_conv_transpose(td_context *c, td_tensor *x, td_tensor *weight, td_conv_options options) {
-    if (!check_convolution(c, "conv_transpose", x, weight, &options, true)) return NULL;
-    geometry g = {options.sliding, .windows = spatial_sizes(x)};
-    if (!settle_transposed(c, "conv_transpose", &g)) return NULL;
-    int64_t batch = td_size(x, 0), groups = options.groups;
-    grouped sizes = {groups, batch * g.positions, g.taps, td_size(x, 1) / groups, td_size(weight, 1)};
-    td_dtype dtype = result_dtype(x, weight, options.bias), sums = product_sums(dtype);
-
-    td_scope scope = td_scope_begin(c);
-    if (find_mirrored(&g, &sizes, &options.sliding)) {
-        x = spread_out(c, x, &g);
-        return end_op(c, scope, FRESH, td_conv(c, x, mirrored_filters(c, weight, &sizes), options));
-    }
-    td_tensor *rows = split_groups(c, channels_last(c, td_cast(c, x, sums)), &sizes, 1, sizes.inputs);
-    td_tensor *filters = td_reshape(c, channels_last(c, td_cast(c, weight, sums)),
-                                    TD_SHAPE(groups, sizes.inputs, g.taps * sizes.outputs));
-    td_tensor *parts = join_groups(c, td_matmul(c, rows, filters), &sizes, g.taps, sizes.outputs,
-                                   TD_SHAPE(batch, g.positions * g.taps, groups * sizes.outputs));
-    return end_op(c, scope, FRESH, td_cast(c, add_bias(c, overlap_add(c, parts, &g), options.bias), dtype));
 }

@@ -3,14 +3,12 @@
 
 #include <inttypes.h>
 
-#include "expr/functions.h"
 #include "ops/shared.h"
 #include "treadle/element.h"
 #include "treadle/gradient.h"
+#include "treadle/plan.h"
 #include "treadle/reduce.h"
 #include "treadle/view.h"
-
-enum { SHORTEST_LINE = 8 }; // of one channel of one example, that the kernel is quick on
 
 typedef struct norm {
     const char *name;
@@ -33,10 +31,6 @@ static bool check_norm(td_context *c, const norm *n) {
     return check_channels(c, n, "weight", n->weight) && check_channels(c, n, "bias", n->bias);
 }
 
-static bool has_kernel(const td_context *c, const norm *n) {
-    return c->device->has_image_kernels && td_dtype_of(n->x) != TD_F64 && td_count(n->x) > 0;
-}
-
 static int64_t area_of(const td_tensor *x) {
     int64_t area = 1;
     for (int axis = 2; axis < td_rank(x); axis++)
@@ -44,36 +38,31 @@ static int64_t area_of(const td_tensor *x) {
     return area;
 }
 
+static bool has_kernel(const td_context *c, const norm *n) {
+    enum { SHORTEST_LINE = 8 }; // of one channel of one example, that the kernel is quick on
+    return c->device->has_image_kernels && td_dtype_of(n->x) != TD_F64 && td_count(n->x) > 0 &&
+           area_of(n->x) >= SHORTEST_LINE;
+}
+
 static td_tensor *as_result(td_context *c, const norm *n, td_tensor *y) {
     return td_cast(c, td_reshape(c, y, td_shape_of(n->x)), averaged_dtype(td_dtype_of(n->x)));
 }
 
-// (x - mean) * scale + bias, of which the bias may be NULL. With no gradient to follow, that is one pass.
-static td_tensor *standardise(td_context *c, td_tensor *x, td_tensor *mean, td_tensor *scale,
-                              td_tensor *bias) {
-    static const function_id steps[] = {FUNCTION_subtract, FUNCTION_multiply, FUNCTION_add};
-    td_tensor *inputs[] = {x, mean, scale, bias};
-    int count = bias ? 4 : 3;
-    if (!context_ok(c) || td_dtype_of(x) != TD_F32 || tape_wants(c, inputs, count)) {
-        td_tensor *y = td_multiply(c, td_subtract(c, x, mean), scale);
-        return bias ? td_add(c, y, bias) : y;
-    }
-    program p = {0};
-    int value = program_input(&p, TD_F32);
-    for (int i = 1; i < count; i++)
-        value = program_apply_f32(&p, steps[i - 1], value, program_input(&p, TD_F32));
-    program_output(&p, value);
-    return op_apply(c, &map_op, &p, inputs, count, FRESH, TD_F32, td_rank(x), x->layout.sizes);
+// The weight over the deviation, where the weight broadcasts against `variance` in `channels`.
+static td_tensor *scale_for(td_context *c, const norm *n, td_tensor *variance, td_dtype wide,
+                            td_shape channels) {
+    td_tensor *scale = td_rsqrt(c, td_add(c, td_cast(c, variance, wide), td_scalar(c, n->epsilon)));
+    return n->weight ? td_multiply(c, scale, td_reshape(c, td_cast(c, n->weight, wide), channels)) : scale;
 }
 
 // `x` is n's in a wide dtype and any shape; the weight and the bias broadcast against it in `channels`.
 static td_tensor *normalise(td_context *c, const norm *n, td_tensor *x, td_tensor *mean, td_tensor *variance,
                             td_shape channels) {
     td_dtype wide = td_dtype_of(x);
-    td_tensor *scale = td_rsqrt(c, td_add(c, td_cast(c, variance, wide), td_scalar(c, n->epsilon)));
-    if (n->weight) scale = td_multiply(c, scale, td_reshape(c, td_cast(c, n->weight, wide), channels));
-    td_tensor *bias = n->bias ? td_reshape(c, td_cast(c, n->bias, wide), channels) : NULL;
-    return as_result(c, n, standardise(c, x, td_cast(c, mean, wide), scale, bias));
+    td_tensor *y =
+        td_multiply(c, td_subtract(c, x, td_cast(c, mean, wide)), scale_for(c, n, variance, wide, channels));
+    if (n->bias) y = td_add(c, y, td_reshape(c, td_cast(c, n->bias, wide), channels));
+    return as_result(c, n, y);
 }
 
 static void channel_norm_gradient(td_context *c, gradient_call *call) {
@@ -93,29 +82,31 @@ static td_tensor *as_floats(td_context *c, td_tensor *x) {
     return x ? td_contiguous(c, td_cast(c, x, TD_F32)) : NULL;
 }
 
-// Sets `results` to y, the means and the variances, for x [batch, channels, area]. No gradient flows through
-// the last two.
-static void run_kernel(td_context *c, const norm *n, td_tensor *x, int64_t groups, td_tensor *results[3]) {
+// Sets `statistics` to the means and the variances, through which no gradient flows. Given `centres`, it
+// finds none, and the weight is the whole scale.
+static td_tensor *run_kernel(td_context *c, const norm *n, int64_t groups, td_tensor *centres,
+                             td_tensor *statistics[2]) {
     op o = {n->name, KERNEL_CHANNEL_NORM, sizeof(channel_norm_options), channel_norm_gradient};
-    td_tensor *inputs[] = {as_floats(c, x), as_floats(c, n->weight), as_floats(c, n->bias)};
-    int64_t sets = groups ? td_size(x, 0) * groups : td_size(x, 1);
-    results[0] = tensor_new(c, TD_F32, 3, td_shape_of(x).sizes);
-    for (int i = 1; i < 3; i++)
-        results[i] = tensor_new(c, TD_F32, 1, &sets);
-    op_apply_to(c, &o, &(channel_norm_options){groups, n->epsilon}, inputs, 3, results, 3);
+    td_shape lines = TD_SHAPE(td_size(n->x, 0), td_size(n->x, 1), area_of(n->x));
+    td_tensor *inputs[] = {as_floats(c, td_reshape(c, n->x, lines)), as_floats(c, n->weight),
+                           as_floats(c, n->bias), as_floats(c, centres)};
+    int64_t sets = groups ? lines.sizes[0] * groups : lines.sizes[1];
+    td_tensor *outputs[3] = {tensor_new(c, TD_F32, 3, lines.sizes)};
+    for (int i = 0; !centres && i < 2; i++)
+        statistics[i] = outputs[1 + i] = tensor_new(c, TD_F32, 1, &sets);
+    op_apply_to(c, &o, &(channel_norm_options){groups, n->epsilon}, inputs, 4, outputs, 3);
+    return as_result(c, n, outputs[0]);
 }
 
-// The same over the batch, for n's x. Lines too short for the kernel are joined end to end.
-static void run_kernel_over_batch(td_context *c, const norm *n, td_tensor *results[3]) {
-    int64_t batch = td_size(n->x, 0), channels = td_size(n->x, 1), area = area_of(n->x);
-    td_tensor *x = td_reshape(c, n->x, TD_SHAPE(batch, channels, area));
-    bool joins = area < SHORTEST_LINE;
-    run_kernel(c, n, joins ? td_reshape(c, td_transpose(c, x, 0, 1), TD_SHAPE(1, channels, batch * area)) : x,
-               0, results);
-    if (joins)
-        results[0] = td_contiguous(
-            c, td_transpose(c, td_reshape(c, results[0], TD_SHAPE(channels, batch, area)), 0, 1));
-    results[0] = as_result(c, n, results[0]);
+// A plan does better to fuse element ops into the layer before.
+static td_tensor *by_running_statistics(td_context *c, norm n, const td_batch_norm_options *o,
+                                        td_shape channels) {
+    if (!has_kernel(c, &n) || td_is_capturing(c) || !layout_is_contiguous(&n.x->layout) ||
+        tape_wants(c, TENSORS(n.x, n.weight, n.bias, o->mean, o->variance)))
+        return normalise(c, &n, as_wide_float(c, n.x), td_reshape(c, o->mean, channels),
+                         td_reshape(c, o->variance, channels), channels);
+    n.weight = scale_for(c, &n, o->variance, TD_F32, TD_SHAPE(channels.sizes[0]));
+    return run_kernel(c, &n, channels.sizes[0], o->mean, NULL);
 }
 
 static void move_toward(td_context *c, td_tensor *running, td_tensor *value, double factor, double momentum) {
@@ -149,35 +140,29 @@ td_tensor *td_batch_norm(td_context *c, td_tensor *x, td_tensor *weight, td_tens
         others.axes.list[i] = 1 + i, channels.sizes[i] = 1;
 
     td_scope scope = td_scope_begin(c);
-    bool own = options.training || !options.mean;
-    enum { Y, MEAN, VARIANCE };
-    td_tensor *results[3];
-    if (own && has_kernel(c, &n)) {
-        run_kernel_over_batch(c, &n, results);
+    if (options.mean && !options.training)
+        return end_op(c, scope, FRESH, by_running_statistics(c, n, &options, channels));
+    td_tensor *y, *statistics[2];
+    if (has_kernel(c, &n)) {
+        y = run_kernel(c, &n, 0, NULL, statistics);
     } else {
         td_tensor *wide = as_wide_float(c, x);
-        results[MEAN] = own ? td_mean(c, wide, others) : td_reshape(c, options.mean, channels);
-        results[VARIANCE] = own ? td_variance(c, wide, 0, others) : td_reshape(c, options.variance, channels);
-        results[Y] = normalise(c, &n, wide, results[MEAN], results[VARIANCE], channels);
+        statistics[0] = td_mean(c, wide, others), statistics[1] = td_variance(c, wide, 0, others);
+        y = normalise(c, &n, wide, statistics[0], statistics[1], channels);
     }
-    if (own && options.mean) {
+    if (options.mean) {
         double count = (double)td_count(x) / (double)td_size(x, 1);
         double momentum = options.momentum != 0 ? options.momentum : 0.1;
-        move_toward(c, options.mean, results[MEAN], 1, momentum);
-        move_toward(c, options.variance, results[VARIANCE], count / (count - 1), momentum);
+        move_toward(c, options.mean, statistics[0], 1, momentum);
+        move_toward(c, options.variance, statistics[1], count / (count - 1), momentum);
     }
-    return end_op(c, scope, FRESH, results[Y]);
+    return end_op(c, scope, FRESH, y);
 }
 
 static td_tensor *by_groups(td_context *c, const norm *n, int64_t groups, int64_t width) {
     int64_t area = area_of(n->x);
     td_scope scope = td_scope_begin(c);
-    if (has_kernel(c, n) && area >= SHORTEST_LINE) {
-        td_tensor *results[3];
-        run_kernel(c, n, td_reshape(c, n->x, TD_SHAPE(td_size(n->x, 0), groups * width, area)), groups,
-                   results);
-        return end_op(c, scope, FRESH, as_result(c, n, results[0]));
-    }
+    if (has_kernel(c, n)) return end_op(c, scope, FRESH, run_kernel(c, n, groups, NULL, (td_tensor *[2]){0}));
     td_tensor *x = td_reshape(c, as_wide_float(c, n->x), TD_SHAPE(td_size(n->x, 0), groups, width, area));
     td_reduce_options group = {TD_AXES(2, 3), true};
     td_tensor *mean = td_mean(c, x, group), *variance = td_variance(c, x, 0, group);

@@ -76,6 +76,15 @@ static td_tensor *places_of(td_context *c, td_tensor *tap, const geometry *g) {
     return place;
 }
 
+// The same, from a table of every window's, if that is smaller.
+static td_tensor *looked_up_places(td_context *c, td_tensor *tap, const geometry *g) {
+    if (!tap || td_size(tap, 0) * td_size(tap, -1) <= g->taps) return places_of(c, tap, g);
+    td_tensor *table =
+        td_reshape(c, places_of(c, td_arange(c, TD_I64, 0, (double)g->taps, 1), g), TD_SHAPE(-1));
+    td_tensor *rows = td_arange(c, TD_I64, 0, (double)td_count(table), (double)g->taps);
+    return td_take(c, table, td_add(c, tap, td_reshape(c, rows, shape_between(1, g->windows, 1))), 0);
+}
+
 td_tensor *td_max_pool(td_context *c, td_tensor *x, td_max_pool_options options) {
     geometry g;
     if (options.indices) *options.indices = NULL;
@@ -85,7 +94,7 @@ td_tensor *td_max_pool(td_context *c, td_tensor *x, td_max_pool_options options)
     if (!options.indices && !tape_wants(c, &x, 1)) return end_op(c, scope, FRESH, largest_of(c, x, &g));
 
     td_tensor *taps = td_argmax(c, windows_of(c, x, &g, -INFINITY), over_taps(&g));
-    td_tensor *places = channels_first(c, places_of(c, taps, &g));
+    td_tensor *places = channels_first(c, looked_up_places(c, taps, &g));
     int64_t batch = td_size(x, 0), channels = td_size(x, 1), area = 1;
     for (int axis = 0; axis < g.image.rank; axis++)
         area *= g.image.sizes[axis];

@@ -127,6 +127,10 @@ td_tensor *windows_of(td_context *c, td_tensor *x, const geometry *g, double fil
     return overlap ? window_view(c, td_copy(c, x), g) : td_copy(c, window_view(c, x, g));
 }
 
+td_tensor *planar_windows_of(td_context *c, td_tensor *x, const geometry *g, double fill) {
+    return window_view(c, channels_last(c, padded(c, x, 2, g, fill)), g);
+}
+
 // In a plan, the layers on either side will have the channels last.
 td_tensor *channel_windows_of(td_context *c, td_tensor *x, const geometry *g, double fill) {
     enum { WIDEST_VECTOR = 16 };
@@ -134,7 +138,7 @@ td_tensor *channel_windows_of(td_context *c, td_tensor *x, const geometry *g, do
     bool lies_well = !td_is_capturing(c) && td_stride(x, -1) == 1 && g->sliding.stride[last] <= 2;
     if (g->windows.sizes[last] < WIDEST_VECTOR || (td_size(x, 1) >= WIDEST_VECTOR && !lies_well))
         return windows_of(c, x, g, fill);
-    return window_view(c, channels_last(c, padded(c, x, 2, g, fill)), g);
+    return planar_windows_of(c, x, g, fill);
 }
 
 td_tensor *multiply_in_place(td_context *c, const char *name, window_product p) {

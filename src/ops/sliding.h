@@ -48,8 +48,10 @@ td_tensor *channels_first(td_context *c, td_tensor *x);
 // are adjacent.
 td_tensor *windows_of(td_context *c, td_tensor *x, const geometry *g, double fill);
 
-// The same for an op that keeps its channels apart, whose kernel can also run along the last axis. The
-// channels stay first in memory where that is quicker.
+// The same, but the channels stay where they are in memory.
+td_tensor *planar_windows_of(td_context *c, td_tensor *x, const geometry *g, double fill);
+
+// Whichever of the two is quicker for an op that takes each channel to one channel.
 td_tensor *channel_windows_of(td_context *c, td_tensor *x, const geometry *g, double fill);
 
 // Whether the device can multiply such windows where they lie.

@@ -140,6 +140,26 @@ static void a_plan_runs_bias_residual_and_activation_inside_the_product(void **s
     }
 }
 
+// Among the sums are NaNs and infinities, and the last pair of bounds is crossed.
+static void a_clip_inside_the_product_gives_the_element_ops_values(void **state) {
+    td_context *c = *state;
+    const layer *l = &(layer){1, 20, 5, 6, 20, 1, 1, 1, 0, 20};
+    static const double bounds[][2] = {{0, 0.3}, {-INFINITY, 0}, {NAN, 1}, {0.5, -0.5}};
+    td_tensor *x = image_for(c, l), *weight = weight_for(c, l);
+    td_tensor *y = td_permute(c, td_empty(c, TD_F32, TD_SHAPE(1, 5, 6, 20)), TD_AXES(0, 3, 1, 2));
+    td_set(c, x, TD_INDEX(0, 1, 2, 3), NAN);
+    td_set(c, x, TD_INDEX(0, 19, 4, 5), INFINITY);
+    for (int i = 0; i < 4; i++) {
+        td_tensor *low = td_scalar(c, bounds[i][0]), *high = td_scalar(c, bounds[i][1]);
+        td_capture_begin(c);
+        td_copy_into(c, y, td_clip(c, td_conv(c, x, weight, options_of(l)), low, high));
+        td_plan *plan = td_capture_end(c, (td_plan_options){0});
+        td_replay(c, plan);
+        assert_close(c, y, td_clip(c, td_conv(c, x, weight, options_of(l)), low, high), 0);
+        td_plan_destroy(c, plan);
+    }
+}
+
 // The image between the layers is also a residual, and is read with a step, and in reverse if `flips`.
 static td_tensor *two_layers(td_context *c, td_tensor *x, td_tensor *weight, const layer *l, bool flips) {
     x = td_relu(c, td_conv(c, x, weight, options_of(l)));
@@ -220,6 +240,7 @@ int main(void) {
         CONTEXT_TEST(kernels_agree_with_products_of_copied_windows),
         CONTEXT_TEST(a_nan_reaches_only_the_windows_that_hold_it),
         CONTEXT_TEST(a_plan_runs_bias_residual_and_activation_inside_the_product),
+        CONTEXT_TEST(a_clip_inside_the_product_gives_the_element_ops_values),
         CONTEXT_TEST(a_layer_writes_the_next_ones_padded_image_where_its_readers_can_follow),
         CONTEXT_TEST(gradients_agree_with_differences),
         CONTEXT_TEST(a_large_batch_gives_the_sum_of_its_examples_gradients),

@@ -46,6 +46,20 @@ static void norms_agree_with_reductions(void **state) {
     }
 }
 
+static td_tensor *by_running_statistics(td_context *c, td_tensor *const *inputs, const void *user) {
+    (void)user;
+    td_batch_norm_options statistics = {inputs[1], td_exp(c, inputs[1])};
+    return td_batch_norm(c, inputs[0], inputs[2], inputs[2], 1e-5, statistics);
+}
+
+static void inference_gives_the_same_bits_tracked_or_not(void **state) {
+    td_context *c = *state;
+    td_tensor *inputs[] = {noisy(c, images[0]), noisy(c, TD_SHAPE(4)), noisy(c, TD_SHAPE(4))};
+    td_tensor *untracked = by_running_statistics(c, inputs, NULL);
+    td_track(c, inputs[0]);
+    assert_close(c, untracked, by_running_statistics(c, inputs, NULL), 0);
+}
+
 static void a_large_mean_leaves_the_spread(void **state) {
     td_context *c = *state;
     td_tensor *x = td_add(c, noisy(c, TD_SHAPE(1, 2, 9000)), td_scalar(c, 1000));
@@ -84,6 +98,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(pools_agree_with_reductions),
         CONTEXT_TEST(norms_agree_with_reductions),
+        CONTEXT_TEST(inference_gives_the_same_bits_tracked_or_not),
         CONTEXT_TEST(a_large_mean_leaves_the_spread),
         CONTEXT_TEST(resizing_agrees_with_sums_of_slices),
     };

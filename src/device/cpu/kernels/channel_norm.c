@@ -5,13 +5,19 @@
 #include "device/cpu/cpu.h"
 #include "device/cpu/vector/vector.h"
 
-enum { RUN = 2048 }; // elements that are summed in f32, before their sum joins the others in f64
+enum { AHEAD = 1024 }; // floats
+enum { RUN = 2048 };   // elements that are summed in f32, before their sum joins the others in f64
 
 // A line is one channel of one example. Those of a set are `count` lines from `first`, `step` apart.
 typedef struct set {
     int64_t first, step, count;
     int64_t channels, area;
 } set;
+
+static int64_t count_sets(const launch *l) {
+    int64_t groups = ((const channel_norm_options *)l->options)->groups;
+    return groups ? l->inputs[0].layout->sizes[0] * groups : l->inputs[0].layout->sizes[1];
+}
 
 static set set_at(const launch *l, int64_t number) {
     const int64_t *sizes = l->inputs[0].layout->sizes;
@@ -32,9 +38,11 @@ static float for_channel(const operand *o, const set *s, int64_t i, float absent
 typedef struct terms {
     const float *a, *b;
     float centres[2];
+    const float *later; // a line that is fetched meanwhile
 } terms;
 
 INLINE vec add_terms(vec sum, terms t, bool has_b, int64_t at, int64_t left) {
+    __builtin_prefetch(t.later + at);
     vec a = vec_load_up_to(t.a + at, left) - t.centres[0];
     if (left < LANES) a = vec_select(vec_mask_up_to(left), a, (vec){0});
     return has_b ? vec_fma(a, vec_load_up_to(t.b + at, left) - t.centres[1], sum) : sum + a;
@@ -59,31 +67,40 @@ static float inverse_deviation(const launch *l, float variance) {
     return 1 / sqrtf(variance + (float)((const channel_norm_options *)l->options)->epsilon);
 }
 
+// It rounds as element ops do, which stand in for it in a plan.
+static void standardise(const launch *l, const set *s, float mean, float factor) {
+    for (int64_t i = 0; i < s->count; i++) {
+        const float *x = line_of(l->inputs, s, i);
+        float *y = line_of(l->outputs, s, i);
+        float scale = factor * for_channel(&l->inputs[1], s, i, 1),
+              bias = for_channel(&l->inputs[2], s, i, -0.0f);
+        for (int64_t at = 0, left = s->area; left > 0; at += LANES, left -= LANES)
+            vec_store_up_to(y + at, (vec_load_up_to(x + at, left) - mean) * scale + bias, left);
+    }
+}
+
 // The first sum is taken about one of the values, so that a large mean does not round their spread away.
 static void normalise_set(const launch *l, int64_t number) {
     set s = set_at(l, number);
+    if (l->inputs[3].layout) {
+        standardise(l, &s, for_channel(&l->inputs[3], &s, 0, 0), 1);
+        return;
+    }
     double count = (double)(s.count * s.area), sum = 0, squares = 0;
     float guess = *line_of(l->inputs, &s, 0);
-    for (int64_t i = 0; i < s.count; i++)
-        sum += sum_terms((terms){line_of(l->inputs, &s, i), NULL, {guess}}, false, s.area);
+    for (int64_t i = 0; i < s.count; i++) {
+        const float *x = line_of(l->inputs, &s, i);
+        sum += sum_terms((terms){x, NULL, {guess}, x + AHEAD}, false, s.area);
+    }
     float mean = (float)(guess + sum / count);
     for (int64_t i = 0; i < s.count; i++) {
         const float *x = line_of(l->inputs, &s, i);
-        squares += sum_terms((terms){x, x, {mean, mean}}, true, s.area);
+        squares += sum_terms((terms){x, x, {mean, mean}, line_of(l->outputs, &s, i)}, true, s.area);
     }
-    float variance = (float)(squares / count), factor = inverse_deviation(l, variance);
+    float variance = (float)(squares / count);
     ((float *)operand_data(&l->outputs[1]))[number] = mean;
     ((float *)operand_data(&l->outputs[2]))[number] = variance;
-
-    for (int64_t i = 0; i < s.count; i++) {
-        const float *x = line_of(l->inputs, &s, i);
-        float *y = line_of(l->outputs, &s, i);
-        vec scale = vec_splat(factor * for_channel(&l->inputs[1], &s, i, 1));
-        vec bias = vec_splat(for_channel(&l->inputs[2], &s, i, 0));
-        for (int64_t at = 0; at < s.area; at += LANES)
-            vec_store_up_to(y + at, vec_fma(vec_load_up_to(x + at, s.area - at) - mean, scale, bias),
-                            s.area - at);
-    }
+    standardise(l, &s, mean, inverse_deviation(l, variance));
 }
 
 // With n the normalised x and g = dy * weight: dx = (g - mean(g) - n * mean(g * n)) * factor.
@@ -94,7 +111,10 @@ static void differentiate_set(const launch *l, int64_t number) {
     float *dweight = operand_data(&l->outputs[1]), *dbias = operand_data(&l->outputs[2]);
     double count = (double)(s.count * s.area), total = 0, along = 0;
     for (int64_t i = 0, line = s.first; i < s.count; i++, line += s.step) {
-        terms t = {line_of(&l->inputs[0], &s, i), line_of(&l->inputs[1], &s, i), {0, mean}};
+        terms t = {line_of(&l->inputs[0], &s, i),
+                   line_of(&l->inputs[1], &s, i),
+                   {0, mean},
+                   line_of(l->outputs, &s, i)};
         double weight = for_channel(&l->inputs[2], &s, i, 1);
         along += weight * (dweight[line] = (float)(sum_terms(t, true, s.area) * factor));
         total += weight * (dbias[line] = (float)sum_terms(t, false, s.area));
@@ -113,12 +133,12 @@ static void differentiate_set(const launch *l, int64_t number) {
 }
 
 static void channel_norm_run(worker *w, const launch *l) {
-    for (int64_t number; (number = team_next(w->team, layout_count(l->outputs[1].layout))) >= 0;)
+    for (int64_t number; (number = team_next(w->team, count_sets(l))) >= 0;)
         normalise_set(l, number);
 }
 
 static void channel_norm_gradient_run(worker *w, const launch *l) {
-    for (int64_t number; (number = team_next(w->team, layout_count(l->inputs[3].layout))) >= 0;)
+    for (int64_t number; (number = team_next(w->team, count_sets(l))) >= 0;)
         differentiate_set(l, number);
 }
 

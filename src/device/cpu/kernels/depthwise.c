@@ -18,6 +18,7 @@ enum {
 // One task. A spot is a vector of results: where its first window begins, and its place among the sums.
 typedef struct block {
     int64_t from[BLOCK + AT_ONCE], to[BLOCK + AT_ONCE], spots;
+    int64_t lines[BLOCK]; // where each begins
     window_run runs[TAPS_AT_ONCE + 1];
     float sums[2 * BLOCK];
 } block;
@@ -26,7 +27,8 @@ typedef struct block {
 typedef struct pass {
     const int64_t *from, *to;
     const window_run *runs;
-    int64_t offset; // of the channel, in the image
+    int64_t offset;     // of the channel, in the image
+    const float *later; // like the last run's start, for spots that are soon to come
     float *sums;
     const float *weights;
     int64_t weight_pitch; // from tap to tap
@@ -55,6 +57,7 @@ INLINE void combine_taps(const pass *p, int64_t step, int64_t lanes, bool larges
         from[i] = p->from[i];
     }
     const float *weights = p->weights;
+    UNROLLED for (int i = 0; i < AT_ONCE; i++) __builtin_prefetch(p->later + from[i]);
     for (const window_run *run = p->runs; run->length; run++) {
         const float *x = (const float *)run->data + p->offset;
         for (int64_t tap = 0; tap < run->length; tap++, x += run->step, weights += p->weight_pitch) {
@@ -88,24 +91,32 @@ static void run_pass(const pass *p, int64_t step, int64_t lanes) {
 }
 
 // A vector is `lanes` elements of the image, `step` apart. Without lanes, it is as many channels as are left.
-static void run_block(const launch *l, block *b, share channels, int64_t step, int64_t lanes) {
+static void run_block(const launch *l, block *b, share rows, share channels, int64_t step, int64_t lanes) {
     const layout *image = l->inputs[0].layout, *filters = l->inputs[1].layout;
     const float *weights = operand_data(&l->inputs[1]);
     int64_t taps = filters->sizes[1];
     for (int64_t i = b->spots; i % AT_ONCE; i++)
         b->from[i] = b->from[i - 1], b->to[i] = b->to[i - 1];
+    int64_t ahead_by = 2 * (b->from[AT_ONCE - 1] - b->from[0]);
     pass p = {.runs = b->runs,
               .weight_pitch = filters->strides[1],
               .one_weight = lanes || filters->strides[0] == 0,
               .largest = ((const product_options *)l->options)->takes_largest};
+    lookahead ahead = {.rate = AT_ONCE};
+    foresee_results(l, 0, rows, channels, &ahead);
     for (int64_t tap = 0; tap < taps; tap += TAPS_AT_ONCE, p.continues = true) {
         find_window_runs(l, 0, (share){tap, smaller(tap + TAPS_AT_ONCE, taps)}, b->runs);
+        const window_run *last = b->runs;
+        while (last[1].length)
+            last++;
         for (int64_t spot = 0; spot < b->spots; spot += AT_ONCE)
             for (int64_t channel = channels.first; channel < channels.end; channel += LANES) {
                 p.from = b->from + spot, p.to = b->to + spot;
                 p.offset = channel * image->strides[image->rank - 1];
+                p.later = (const float *)last->data + p.offset + ahead_by;
                 p.sums = b->sums + (channel - channels.first);
                 p.weights = weights + channel * filters->strides[0] + tap * p.weight_pitch;
+                lookahead_step(&ahead);
                 run_pass(&p, step, lanes ? lanes : smaller(channels.end - channel, LANES));
             }
     }
@@ -124,7 +135,7 @@ static void across_channels(worker *w, const launch *l, block *b, int64_t rows, 
         find_window_starts(l, these, b->from);
         for (int64_t i = 0; i < b->spots; i++)
             b->to[i] = i * pitch;
-        run_block(l, b, columns, 1, 0);
+        run_block(l, b, these, columns, 1, 0);
         finish_windows(l, 0, float_rows(b->sums, pitch), these, columns, w->own);
     }
 }
@@ -134,23 +145,22 @@ static void along_lines(worker *w, const launch *l, block *b, int64_t rows, int6
     const layout *image = l->inputs[0].layout;
     int axis = l->outputs[0].layout->rank - 2;
     int64_t width = image->sizes[axis], step = image->strides[axis], lanes = smaller(width, LANES);
-    int64_t pieces = divide_up(width, BLOCK), at_once = larger(BLOCK / width, 1) * width;
-    for (int64_t task; (task = team_next(w->team, divide_up(rows, at_once) * channels * pieces)) >= 0;) {
+    int64_t count = rows / width, pieces = divide_up(width, BLOCK), at_once = larger(BLOCK / width, 1);
+    for (int64_t task; (task = team_next(w->team, divide_up(count, at_once) * channels * pieces)) >= 0;) {
         share piece = even_share(width, 1, task % pieces, pieces);
         share channel = {task / pieces % channels, task / pieces % channels + 1};
-        int64_t first = task / pieces / channels * at_once, end = smaller(first + at_once, rows);
-        int64_t length = piece.end - piece.first;
-        b->spots = 0;
-        for (int64_t row = first, start; row < end; row += width) {
-            find_window_starts(l, (share){row + piece.first, row + piece.first + 1}, &start);
-            for (int64_t at = 0; at < length; at += LANES, b->spots++) {
-                b->from[b->spots] = start + smaller(at, length - lanes) * step;
-                b->to[b->spots] = row - first + smaller(at, length - lanes);
+        int64_t first = task / pieces / channels * at_once, end = smaller(first + at_once, count);
+        int64_t length = piece.end - piece.first, spots = 0;
+        find_line_starts(l, (share){first, end}, b->lines);
+        for (int64_t line = 0; line < end - first; line++)
+            for (int64_t at = 0; at < length; at += LANES, spots++) {
+                b->from[spots] = b->lines[line] + (piece.first + smaller(at, length - lanes)) * step;
+                b->to[spots] = line * width + smaller(at, length - lanes);
             }
-        }
-        run_block(l, b, channel, step, lanes);
-        finish_windows(l, 0, float_rows(b->sums, 1), (share){first + piece.first, end - width + piece.end},
-                       channel, w->own);
+        b->spots = spots;
+        share these = {first * width + piece.first, (end - 1) * width + piece.end};
+        run_block(l, b, these, channel, step, lanes);
+        finish_windows(l, 0, float_rows(b->sums, 1), these, channel, w->own);
     }
 }
 

@@ -186,6 +186,7 @@ static void move_strip(sample *buffer, strip s, bool stores) {
     if (paired && s.reals.column_stride == 2 && s.signals == LANES) {
         for (int64_t i = 0; i < s.samples; i++) {
             float *pairs = matrix_at(s.reals, i, 0).data;
+            __builtin_prefetch(pairs + 2 * LANES), __builtin_prefetch(pairs + 3 * LANES); // the next strip's
             if (stores)
                 vec_store_pairs(pairs, buffer[i].real, buffer[i].imaginary);
             else
@@ -204,6 +205,15 @@ static void move_strip(sample *buffer, strip s, bool stores) {
 
 // Fills `count` samples, with zeros where the strip has nothing.
 static void load_strip(sample *buffer, strip s, int64_t count) {
+    if (s.parts == 1 && s.reals.column_stride == 1) {
+        for (int64_t i = 0; i < s.samples; i++) {
+            const float *reals = (const float *)s.reals.data + i * s.reals.row_stride;
+            __builtin_prefetch(reals + 2 * LANES);
+            buffer[i] = (sample){vec_load_up_to(reals, s.signals), {0}};
+        }
+        memset(buffer + s.samples, 0, (size_t)(count - s.samples) * sizeof *buffer);
+        return;
+    }
     int64_t whole = s.parts == 2 && s.signals == LANES ? s.samples : 0;
     memset(buffer + whole, 0, (size_t)(count - whole) * sizeof *buffer);
     move_strip(buffer, s, false);

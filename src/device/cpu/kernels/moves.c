@@ -116,6 +116,22 @@ INLINE void transpose(matrix to, matrix from, int64_t rows, int64_t columns, int
     }
 }
 
+// The same for floats where a side is shorter than a square's.
+static void transpose_narrow(matrix to, matrix from, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row += LANES)
+        for (int64_t column = 0; column < columns; column += LANES) {
+            const float *source = (const float *)from.data + row + column * from.column_stride;
+            float *target = (float *)to.data + row * to.row_stride + column;
+            vec square[LANES];
+            UNROLLED for (int k = 0; k < LANES; k++) square[k] =
+                k < columns - column ? vec_load_up_to(source + k * from.column_stride, rows - row) : (vec){0};
+            vec_transpose(square);
+            UNROLLED for (int k = 0; k < LANES; k++) {
+                if (k < rows - row) vec_store_up_to(target + k * to.row_stride, square[k], columns - column);
+            }
+        }
+}
+
 INLINE void move_sized(matrix to, matrix from, int64_t rows, int64_t columns, int64_t size) {
     if (to.row_stride == columns * to.column_stride && from.row_stride == columns * from.column_stride)
         columns *= rows, rows = 1;
@@ -132,6 +148,8 @@ INLINE void move_sized(matrix to, matrix from, int64_t rows, int64_t columns, in
         for (int64_t row = 0; row < rows; row++)
             move_every_other((char *)to.data + row * to.row_stride * size,
                              (char *)from.data + row * from.row_stride * size, columns, size);
+    } else if (to.column_stride == 1 && from.row_stride == 1 && size == 4 && smaller(rows, columns) >= 6) {
+        transpose_narrow(to, from, rows, columns);
     } else if (columns < 8 && rows > columns) {
         move_each(matrix_transposed(to), matrix_transposed(from), columns, rows, size);
     } else {

@@ -2,7 +2,7 @@
 #include "device/cpu/kernels/windows.h"
 
 #include "device/cpu/kernels/interpreter.h"
-#include "device/cpu/vector/vector.h"
+#include "device/cpu/kernels/layer_epilogue.h"
 #include "device/cpu/walk.h"
 
 typedef struct windows {
@@ -22,13 +22,25 @@ static void find_windows(windows *w, const launch *l) {
     w->run = walk_pop(&w->runs);
 }
 
+static void list_offsets(const walk *w, share positions, int64_t *offsets) {
+    walk_cursor at;
+    walk_seek(w, positions.first, &at);
+    for (int64_t i = positions.first; i < positions.end; i++, walk_step(w, &at))
+        *offsets++ = at.offsets[0];
+}
+
 void find_window_starts(const launch *l, share rows, int64_t *starts) {
     windows w;
     find_windows(&w, l);
-    walk_cursor at;
-    walk_seek(&w.starts, rows.first, &at);
-    for (int64_t row = rows.first; row < rows.end; row++, walk_step(&w.starts, &at))
-        *starts++ = at.offsets[0];
+    list_offsets(&w.starts, rows, starts);
+}
+
+void find_line_starts(const launch *l, share numbers, int64_t *starts) {
+    const layout *a = l->inputs[0].layout;
+    walk w = {0};
+    for (int axis = 0; axis < l->outputs[0].layout->rank - 2; axis++)
+        walk_append(&w, (walk_axis){a->sizes[axis], {a->strides[axis]}});
+    list_offsets(&w, numbers, starts);
 }
 
 // The tile looks ahead once a run, so runs are about as long as a packed panel's chunks.
@@ -124,7 +136,9 @@ void finish_windows(const launch *l, int64_t group, matrix sums, share rows, sha
         place_results(&r, l, group, row, columns.first, at + 1);
         for (int i = 0; turned && i <= r.count; i++)
             at[i] = matrix_transposed(at[i]);
-        interpret(epilogue, at, at + epilogue->input_count, turned ? channels : count,
-                  turned ? count : channels, scratch);
+        const matrix *outputs = at + epilogue->input_count;
+        int64_t height = turned ? channels : count, width = turned ? count : channels;
+        if (!run_layer_epilogue(epilogue, at, outputs, height, width))
+            interpret(epilogue, at, outputs, height, width, scratch);
     }
 }

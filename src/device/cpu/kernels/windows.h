@@ -5,6 +5,7 @@
 #include "device/cpu/tilings/tiling.h"
 
 #define find_window_starts ISA(find_window_starts)
+#define find_line_starts ISA(find_line_starts)
 #define find_window_runs ISA(find_window_runs)
 #define foresee_results ISA(foresee_results)
 #define finish_windows ISA(finish_windows)
@@ -20,6 +21,9 @@ static inline void *windows_data(const launch *l, int64_t group) {
 // deep.
 void find_window_starts(const launch *l, share rows, int64_t *starts);
 void find_window_runs(const launch *l, int64_t group, share depth, window_run *runs);
+
+// The starts of only the first window of each of these lines along the last axis.
+void find_line_starts(const launch *l, share numbers, int64_t *starts);
 
 // Adds what finish_windows will touch to the lookahead, and returns its count of cache lines.
 int64_t foresee_results(const launch *l, int64_t group, share rows, share columns, lookahead *ahead);

@@ -8,7 +8,6 @@
 #include "device/cpu/kernels/winograd.h"
 
 #include "device/cpu/kernels/interpreter.h"
-#include "device/cpu/kernels/product.h"
 #include "device/cpu/kernels/windows.h"
 #include "device/cpu/tilings/encoded.h"
 
@@ -25,7 +24,6 @@ enum {
 
 typedef struct workspace {
     char interpreter[INTERPRETER_SCRATCH];
-    float packed[TAPS * DEPTH * PANEL];   // filters that are not encoded
     float filters[POINTS * FILTER_PITCH]; // a right panel for each point
     float sums[POINTS * SUMS_PITCH];
     float results[4 * PATCHES * PANEL];
@@ -98,20 +96,11 @@ static void transform_image(const job *j) {
     }
 }
 
-// A row for each tap, of [channels, PANEL].
-static matrix filter_taps(const job *j, share outputs, share channels) {
+// The filters from this output and channel: a row for each tap, of [channels, PANEL].
+static matrix filter_taps(const job *j, int64_t output, int64_t channel) {
     const operand *b = &j->launch->inputs[1];
-    if (b->encoding) {
-        const char *panel = encoded_panels(b->buffer, b->encoding, TAPS * j->channels, outputs.first, 0).data;
-        return float_rows((const float *)panel + channels.first * PANEL, j->channels * PANEL);
-    }
-    matrix from = matrix_transposed(matrix_in_batch(b, b->layout, 0));
-    for (int64_t tap = 0; tap < TAPS; tap++)
-        ISA(f32_tiling)
-            .pack[RIGHT]((panels){(char *)(j->space->packed + tap * DEPTH * PANEL)},
-                         matrix_at(from, outputs.first, tap * j->channels + channels.first),
-                         outputs.end - outputs.first, channels.end - channels.first);
-    return float_rows(j->space->packed, DEPTH * PANEL);
+    const char *panel = encoded_panels(b->buffer, b->encoding, TAPS * j->channels, output, 0).data;
+    return float_rows((const float *)panel + channel * PANEL, j->channels * PANEL);
 }
 
 static void transform_filters(float *to, matrix taps, int64_t depth) {
@@ -129,12 +118,11 @@ static void transform_filters(float *to, matrix taps, int64_t depth) {
 static void look_ahead(const job *j, share outputs, share channels, lookahead *ahead) {
     const launch *l = j->launch;
     bool is_last = channels.end == j->channels;
-    int64_t lines = 0, output = is_last ? outputs.end % l->outputs[0].layout->sizes[1] : outputs.first;
+    int64_t output = is_last ? outputs.end % l->outputs[0].layout->sizes[1] : outputs.first;
     share next = {channels.end % j->channels, smaller(channels.end % j->channels + DEPTH, j->channels)};
     lookahead_clear(ahead);
-    if (l->inputs[1].encoding)
-        lines += lookahead_add(ahead, filter_taps(j, (share){output}, next), TAPS,
-                               (next.end - next.first) * PANEL);
+    int64_t lines =
+        lookahead_add(ahead, filter_taps(j, output, next.first), TAPS, (next.end - next.first) * PANEL);
     share rows = {result_number(j, corner_of(j, j->patches.first)),
                   result_number(j, corner_of(j, j->patches.end))};
     if (is_last && rows.first < rows.end) lines += foresee_results(l, 0, rows, outputs, ahead);
@@ -148,7 +136,7 @@ static void multiply_points(const job *j, share outputs) {
     float *left = s->image;
     for (int64_t at = 0; at < j->channels; at += DEPTH) {
         share channels = {at, smaller(at + DEPTH, j->channels)};
-        transform_filters(s->filters, filter_taps(j, outputs, channels), channels.end - at);
+        transform_filters(s->filters, filter_taps(j, outputs.first, at), channels.end - at);
         lookahead ahead;
         look_ahead(j, outputs, channels, &ahead);
         for (int64_t point = 0; point < POINTS; point++, left += j->pitch)
@@ -198,11 +186,11 @@ static void finish_patches(const job *j, share outputs) {
 
 // With fewer channels or a smaller image, the transforms cost what the products save.
 int64_t winograd_scratch(const launch *l) {
-    const layout *a = l->inputs[0].layout, *b = l->inputs[1].layout, *y = l->outputs[0].layout;
+    const layout *a = l->inputs[0].layout, *y = l->outputs[0].layout;
     bool suits = a->rank == 6 && y->rank == 4 && a->sizes[3] == 3 && a->sizes[4] == 3 &&
                  a->strides[1] == a->strides[3] && a->strides[2] == a->strides[4] && a->strides[5] == 1 &&
-                 (b->rank == 2 || b->sizes[0] == 1) && a->sizes[5] % 16 == 0 && a->sizes[5] >= 32 &&
-                 y->sizes[1] >= 16 && smaller(y->sizes[2], y->sizes[3]) >= 4;
+                 l->inputs[1].encoding && a->sizes[5] % 16 == 0 && a->sizes[5] >= 32 && y->sizes[1] >= 16 &&
+                 smaller(y->sizes[2], y->sizes[3]) >= 4;
     int64_t floats = divide_up(a->sizes[a->rank - 1], DEPTH) * POINTS * (PATCHES * DEPTH + SPARE);
     return suits ? (int64_t)sizeof(workspace) + floats * (int64_t)sizeof(float) : 0;
 }

@@ -1,4 +1,4 @@
-// Convolutions by 3 x 3 filters without a stride, in 4 multiplications for each 9.
+// Convolutions by encoded 3 x 3 filters without a stride, in 4 multiplications for each 9.
 #pragma once
 
 #include "device/cpu/cpu.h"
