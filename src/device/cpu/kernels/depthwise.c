@@ -12,7 +12,6 @@ enum {
     AT_ONCE = 10,       // vectors of results in registers
     TAPS_AT_ONCE = 256, // whose sum is then added to that of the earlier ones
     BLOCK = 4096,       // about the results of one task
-    MOST_CHANNELS = 512,
 };
 
 // One task. A spot is a vector of results: where its first window begins, and its place among the sums.
@@ -27,7 +26,7 @@ typedef struct block {
 typedef struct pass {
     const int64_t *from, *to;
     const window_run *runs;
-    int64_t offset;     // of the channel, in the image
+    int64_t offset;     // of the group, in the image
     const float *later; // like the last run's start, for spots that are soon to come
     float *sums;
     const float *weights;
@@ -92,9 +91,10 @@ static void run_pass(const pass *p, int64_t step, int64_t lanes) {
 
 // A vector is `lanes` elements of the image, `step` apart. Without lanes, it is as many channels as are left.
 static void run_block(const launch *l, block *b, share rows, share channels, int64_t step, int64_t lanes) {
-    const layout *image = l->inputs[0].layout, *filters = l->inputs[1].layout;
+    const layout *filters = l->inputs[1].layout;
     const float *weights = operand_data(&l->inputs[1]);
-    int64_t taps = filters->sizes[1];
+    int64_t taps = filters->sizes[1], outputs = filters->sizes[2];
+    int64_t pitch = (const float *)windows_data(l, 1) - (const float *)windows_data(l, 0); // of the groups
     for (int64_t i = b->spots; i % AT_ONCE; i++)
         b->from[i] = b->from[i - 1], b->to[i] = b->to[i - 1];
     int64_t ahead_by = 2 * (b->from[AT_ONCE - 1] - b->from[0]);
@@ -111,11 +111,13 @@ static void run_block(const launch *l, block *b, share rows, share channels, int
             last++;
         for (int64_t spot = 0; spot < b->spots; spot += AT_ONCE)
             for (int64_t channel = channels.first; channel < channels.end; channel += LANES) {
+                int64_t group = outputs > 1 ? channel / outputs : channel;
                 p.from = b->from + spot, p.to = b->to + spot;
-                p.offset = channel * image->strides[image->rank - 1];
+                p.offset = group * pitch;
                 p.later = (const float *)last->data + p.offset + ahead_by;
                 p.sums = b->sums + (channel - channels.first);
-                p.weights = weights + channel * filters->strides[0] + tap * p.weight_pitch;
+                p.weights = weights + group * filters->strides[0] +
+                            (channel - group * outputs) * filters->strides[2] + tap * p.weight_pitch;
                 lookahead_step(&ahead);
                 run_pass(&p, step, lanes ? lanes : smaller(channels.end - channel, LANES));
             }
@@ -123,10 +125,12 @@ static void run_block(const launch *l, block *b, share rows, share channels, int
 }
 
 static void across_channels(worker *w, const launch *l, block *b, int64_t rows, int64_t channels) {
-    int64_t at_once = round_up(BLOCK / round_up(smaller(channels, MOST_CHANNELS), LANES), AT_ONCE);
+    int64_t most =
+        l->outputs[0].layout->strides[1] == 1 ? 512 : 64; // channels: a result is written in long runs
+    int64_t at_once = round_up(BLOCK / round_up(smaller(channels, most), LANES), AT_ONCE);
     int64_t blocks = divide_up(rows, at_once);
-    int64_t parts = larger(divide_up(channels, MOST_CHANNELS),
-                           smaller(w->team->count / blocks, divide_up(channels, LANES)));
+    int64_t parts =
+        larger(divide_up(channels, most), smaller(w->team->count / blocks, divide_up(channels, LANES)));
     for (int64_t task; (task = team_next(w->team, blocks * parts)) >= 0;) {
         share these = {task / parts * at_once, smaller((task / parts + 1) * at_once, rows)};
         share columns = even_share(channels, LANES, task % parts, parts);
@@ -165,12 +169,14 @@ static void along_lines(worker *w, const launch *l, block *b, int64_t rows, int6
 }
 
 bool run_depthwise(worker *w, const launch *l) {
-    const layout *image = l->inputs[0].layout, *filters = l->inputs[1].layout;
-    int64_t channels = image->sizes[image->rank - 1];
-    if (l->inputs[1].encoding || filters->sizes[0] != channels || filters->sizes[2] != 1) return false;
-    bool adjacent =
-        channels > 1 && image->strides[image->rank - 1] == 1 && (uint64_t)filters->strides[0] <= 1;
-    (adjacent ? across_channels : along_lines)(w, l, (block *)(w->own + INTERPRETER_SCRATCH),
-                                               layout_count(l->outputs[0].layout) / channels, channels);
+    const layout *image = l->inputs[0].layout, *filters = l->inputs[1].layout, *result = l->outputs[0].layout;
+    if (l->inputs[1].encoding) return false;
+    int64_t channels = result->sizes[1], last = image->rank - 1, line = result->rank - 2;
+    bool one_to_one = filters->sizes[0] == image->sizes[last] && filters->sizes[2] == 1;
+    bool adjacent = channels > 1 && image->strides[last] == 1 && (uint64_t)filters->strides[0] <= 1;
+    bool has_lines = image->sizes[line] >= LANES && image->strides[line] == 1;
+    if (!one_to_one && !(has_lines && filters->sizes[2] <= LANES / 2)) return false;
+    (one_to_one && adjacent ? across_channels : along_lines)(w, l, (block *)(w->own + INTERPRETER_SCRATCH),
+                                                             layout_count(result) / channels, channels);
     return true;
 }

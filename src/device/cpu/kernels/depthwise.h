@@ -1,5 +1,5 @@
-// Convolutions in which each group takes one channel to one, which would leave a product's tiles nearly
-// empty.
+// Convolutions that would leave a product's tiles nearly empty: each group takes one channel to one, or has
+// only a few outputs and lines of adjacent positions.
 #pragma once
 
 #include "device/cpu/cpu.h"

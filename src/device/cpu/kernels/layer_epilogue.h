@@ -44,6 +44,7 @@ static inline bool find_layer_epilogue(layer_epilogue *e, const program *p, cons
         const uint8_t *terms = p->code[value].arguments;
         bool is_second = p->code[terms[1]].kind == INSTRUCTION_INPUT;
         const matrix *addend = input_at(p, inputs, terms[is_second], 1);
+        if (!addend) addend = input_at(p, inputs, terms[is_second], 0);
         if (!addend) return false;
         e->addends[e->count] = *addend, value = terms[!is_second];
     }
@@ -56,9 +57,10 @@ INLINE void apply_layer_epilogue(layer_epilogue e, int count, matrix sums, matri
     for (int64_t row = 0; row < rows; row++)
         for (int64_t at = 0, left = columns; left > 0; at += LANES, left -= LANES) {
             vec x = vec_load_up_to((const float *)sums.data + row * sums.row_stride + at, left);
-            for (int k = count - 1; k >= 0; k--)
-                x += vec_load_up_to((const float *)e.addends[k].data + row * e.addends[k].row_stride + at,
-                                    left);
+            for (int k = count - 1; k >= 0; k--) {
+                const float *addend = (const float *)e.addends[k].data + row * e.addends[k].row_stride;
+                x += e.addends[k].column_stride ? vec_load_up_to(addend + at, left) : vec_splat(*addend);
+            }
             x = vec_select(x <= low, low, x);
             vec_store_up_to((float *)out.data + row * out.row_stride + at, vec_select(x >= high, high, x),
                             left);
