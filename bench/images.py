@@ -65,7 +65,9 @@ def interpolate(image: Shape, size: int, mode: Any, gradients: bool = False, ant
         f"interpolate, {mode}{', antialiased,' * antialias} to {size}",
         [image],
         lambda x: td.interpolate(x, size, mode, antialias=antialias),
-        lambda x: F.interpolate(x, size, mode=mode if mode == "nearest" else f"bi{mode}", antialias=antialias),
+        lambda x: F.interpolate(
+            x, size, mode=mode if mode == "nearest" else f"bi{mode}", antialias=antialias
+        ),
         gradients,
     )
 

@@ -83,7 +83,7 @@ def gpt2(dynamo: bool) -> Path:
 
 
 def classifier(name: str, dynamo: bool, build: Callable[[Any], Any]) -> Path:
-    """What `build` makes of the module transformers, with seeded weights and one random batch's statistics."""
+    """What `build` makes of transformers, with seeded weights and one random batch's statistics."""
 
     def save(path: Path) -> None:
         import torch

@@ -58,8 +58,10 @@ void choose_blocks(nest *n, const cpu *machine, int64_t threads) {
     n->slab = one_slab ? depth : even_part(depth, smaller(room / n->chunk, deepest), t->depth_block);
     // With neither side to pack, the weights are read straight through, and by as few threads as can be.
     if (n->convolution && n->right_encoding) {
+        int64_t most =
+            depth * streamed <= 1 << 15 ? 4 * FEWEST_HELD : FEWEST_HELD; // few weights, short tasks
         int64_t parts =
-            larger(divide_up(held, FEWEST_HELD), smaller(threads * width / streamed, held / FEWEST_OWN_ROWS));
+            larger(divide_up(held, most), smaller(threads * width / streamed, held / FEWEST_OWN_ROWS));
         n->chunk =
             round_up(divide_up(held, parts > threads ? round_up(parts, threads) : parts), t->width[LEFT]);
         n->slab = depth, one_slab = true;
