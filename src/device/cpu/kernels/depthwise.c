@@ -20,6 +20,7 @@ typedef struct block {
     int64_t lines[BLOCK]; // where each begins
     window_run runs[TAPS_AT_ONCE + 1];
     float sums[2 * BLOCK];
+    float earlier[2 * BLOCK]; // a copy of the earlier taps' sums, since spots may overlap
 } block;
 
 // Some taps of AT_ONCE spots.
@@ -29,7 +30,7 @@ typedef struct pass {
     int64_t offset;     // of the group, in the image
     const float *later; // like the last run's start, for spots that are soon to come
     float *sums;
-    const float *weights;
+    const float *earlier, *weights;
     int64_t weight_pitch; // from tap to tap
     bool one_weight;      // for all lanes
     bool continues, largest;
@@ -68,7 +69,7 @@ INLINE void combine_taps(const pass *p, int64_t step, int64_t lanes, bool larges
         }
     }
     UNROLLED for (int i = 0; i < AT_ONCE; i++) {
-        vec earlier = p->continues ? vec_load_up_to(p->sums + p->to[i], lanes) : results[i];
+        vec earlier = p->continues ? vec_load_up_to(p->earlier + p->to[i], lanes) : results[i];
         if (p->continues) results[i] = largest ? larger_or_nan(earlier, results[i]) : earlier + results[i];
     }
     UNROLLED for (int i = 0; i < AT_ONCE; i++) vec_store_up_to(p->sums + p->to[i], results[i], lanes);
@@ -95,6 +96,7 @@ static void run_block(const launch *l, block *b, share rows, share channels, int
     const float *weights = operand_data(&l->inputs[1]);
     int64_t taps = filters->sizes[1], outputs = filters->sizes[2];
     int64_t pitch = (const float *)windows_data(l, 1) - (const float *)windows_data(l, 0); // of the groups
+    size_t filled = (size_t)(b->to[b->spots - 1] + (lanes ? lanes : channels.end - channels.first));
     for (int64_t i = b->spots; i % AT_ONCE; i++)
         b->from[i] = b->from[i - 1], b->to[i] = b->to[i - 1];
     int64_t ahead_by = 2 * (b->from[AT_ONCE - 1] - b->from[0]);
@@ -105,6 +107,7 @@ static void run_block(const launch *l, block *b, share rows, share channels, int
     lookahead ahead = {.rate = AT_ONCE};
     foresee_results(l, 0, rows, channels, &ahead);
     for (int64_t tap = 0; tap < taps; tap += TAPS_AT_ONCE, p.continues = true) {
+        if (p.continues) memcpy(b->earlier, b->sums, filled * sizeof *b->sums);
         find_window_runs(l, 0, (share){tap, smaller(tap + TAPS_AT_ONCE, taps)}, b->runs);
         const window_run *last = b->runs;
         while (last[1].length)
@@ -116,6 +119,7 @@ static void run_block(const launch *l, block *b, share rows, share channels, int
                 p.offset = group * pitch;
                 p.later = (const float *)last->data + p.offset + ahead_by;
                 p.sums = b->sums + (channel - channels.first);
+                p.earlier = b->earlier + (channel - channels.first);
                 p.weights = weights + group * filters->strides[0] +
                             (channel - group * outputs) * filters->strides[2] + tap * p.weight_pitch;
                 lookahead_step(&ahead);
