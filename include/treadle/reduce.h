@@ -4,8 +4,9 @@
 // and the softmaxes can run in place; the reductions cannot. Any overlap gives what copies would give.
 //
 // Floats are summed in f64, in an order that the thread count does not change. A view gives the bits that its
-// copy gives unless its axes are permuted or broadcast, and then agrees to an f64's rounding. The sums and
-// means of f16 and bf16 begin in f32, and agree to an f32's rounding. NaN propagates.
+// copy gives unless its axes are permuted or broadcast, and then agrees to an f64's rounding. For speed, sums
+// and means of f16, of bf16, and of 512 or more f32s first add a few elements at a time in f32, so their
+// views agree to an f32's rounding. None overflows on the way. NaN propagates.
 #ifndef TREADLE_REDUCE_H
 #define TREADLE_REDUCE_H
 

@@ -277,6 +277,15 @@ def test_no_op_of_the_headers_lacks_a_test():
 
 
 @pytest.mark.parametrize("axes", [None, 0, 1])
-def test_sums_of_bf16_keep_its_whole_range(axes):
+@pytest.mark.parametrize("dtype", [td.f32, td.bf16])
+def test_long_sums_keep_their_dtypes_whole_range(dtype, axes):
     for value in (2.0**127, 2.0**-133):
-        assert set(td.mean(td.full((300, 301), value, td.bf16), axes).numpy().flat) == {value}
+        assert set(td.mean(td.full((603, 601), value, dtype), axes).numpy().flat) == {value}
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_sum_is_as_accurate_as_numpys_pairwise_one(axis):
+    x = np.random.default_rng(0).standard_normal((1001, 1001), np.float32)
+    lines = np.ascontiguousarray(np.moveaxis(x, axis, 1))
+    exact = lines.sum(1, float)
+    assert np.std(td.sum(x, axis).numpy() - exact) < np.std(lines.sum(1) - exact)

@@ -7,7 +7,14 @@
 #include "device/cpu/kernels/staging.h"
 #include "device/cpu/walk.h"
 
-enum { TILE = 4096, MAX_STRIP = 1024, PART_ELEMENTS = 32768, SHORT_LINE = 32, NARROW_ROW = 8 };
+enum {
+    TILE = 4096,
+    MAX_STRIP = 1024,
+    PART_ELEMENTS = 32768,
+    SHORT_LINE = 32,
+    NARROW_ROW = 8,
+    LONG_SUM = 512
+};
 enum { BAND = 8, DOUBLES = LANES / 2 }; // the rows that are folded at a time, and the lanes of a dvec
 
 // Adjacent results in the making.
@@ -87,6 +94,7 @@ INLINE dvec joined(reduction r, dvec a, dvec b) {
 #define FLOAT_BITS 0
 #include "device/cpu/kernels/fold.h"
 
+#include "device/cpu/kernels/fold_grouped.h"
 #include "device/cpu/kernels/fold_narrow.h"
 
 static const folder *const folders[DTYPE_COUNT] = {
@@ -100,6 +108,7 @@ enum { X, Y, CENTRES }; // the operands of the walk over results
 typedef struct reduce_plan {
     reduction reduction;
     td_dtype element_dtype, value_dtype; // what x is folded as, and into
+    const folder *folder;
     strips kept;
     walk outer; // the reduced axes but the innermost
     walk_axis inner;
@@ -133,6 +142,8 @@ static void plan_reduction(reduce_plan *p, const launch *l) {
                      : dtype_is_float(y)     ? TD_F64
                                              : TD_I64;
     plan_axes(p, l);
+    bool groups = p->reduction == REDUCE_SUM && x == TD_F32 && y == TD_F32 && p->elements >= LONG_SUM;
+    p->folder = groups ? &folder_grouped : folders[p->element_dtype];
 
     int64_t interleaved = 1; // results whose elements lie between those of one result
     for (const walk_axis *a = p->kept.outer.axes; a < p->kept.outer.axes + p->kept.outer.rank; a++)
@@ -187,8 +198,7 @@ static void fold_lines(worker *w, const reduce_plan *p, results into, matrix x, 
             matrix tile = p->outer.rank ? stretch(w, p, matrix_at(x, i, 0), first, length, scratch->tile)
                                         : staged(w, matrix_at(x, i, first), rows, length, p->element_dtype,
                                                  scratch->tile);
-            folders[p->element_dtype]->lines(p->reduction, results_from(p, into, i), tile, rows, length,
-                                             first);
+            p->folder->lines(p->reduction, results_from(p, into, i), tile, rows, length, first);
         }
     }
 }
@@ -202,7 +212,7 @@ static void fold_rows(worker *w, const reduce_plan *p, results into, matrix x, i
         walk_seek(&p->outer, first / p->inner.size, &at);
         matrix tile = matrix_at(matrix_transposed(matrix_moved(x, at.offsets[X])), row, 0);
         tile = staged(w, tile, rows, count, p->element_dtype, scratch->tile);
-        folders[p->element_dtype]->rows(p->reduction, into, tile, rows, count, first);
+        p->folder->rows(p->reduction, into, tile, rows, count, first);
     }
 }
 
@@ -224,7 +234,7 @@ static void fold_part(worker *w, const launch *l, const reduce_plan *p, const st
     if (l->inputs[1].layout)
         into.centres =
             staged(w, strip_row(p, s, &l->inputs[1], CENTRES), 1, s->length, TD_F64, scratch->centres).data;
-    folders[p->element_dtype]->start(p->reduction, into, s->length);
+    p->folder->start(p->reduction, into, s->length);
     for (int64_t i = 0; into.positions && i < s->length; i++)
         into.positions[i] = part.first;
 
