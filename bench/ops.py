@@ -55,7 +55,7 @@ class Side:
     def turn(self, case: Case, saves: bool = False) -> list[float]:
         assert self.process.stdout
         operands = [operand.describe(self.folder) for operand in case.operands]
-        seconds = self.seconds / (1 if case.elements > 100_000 else 8)
+        seconds = 0 if saves else self.seconds / (1 if case.elements > 100_000 else 8)
         fields = [self.code(case), case.axis, self.result_file if saves else "-", seconds, *operands]
         self.process.send_signal(signal.SIGCONT)
         print(*fields, sep="\t", file=self.process.stdin, flush=True)
