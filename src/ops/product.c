@@ -114,6 +114,17 @@ static td_tensor *multiply_rows(td_context *c, td_tensor *a, td_tensor *b, setti
     return td_reshape(c, multiply(c, FRESH, td_reshape(c, a, TD_SHAPE(rows, depth)), b, options), shape);
 }
 
+// One sum is one thread's work, so a long dot product is cut into runs, whose count the length alone fixes.
+enum { DOT_RUN = 8192 };
+
+static td_tensor *dot_in_runs(td_context *c, td_tensor *a, td_tensor *b, settings options) {
+    int64_t runs = td_size(a, 0) / DOT_RUN, whole = runs * DOT_RUN, rest = td_size(a, 0) - whole;
+    td_tensor *rows = td_reshape(c, td_narrow(c, a, 0, 0, whole), TD_SHAPE(runs, 1, DOT_RUN));
+    td_tensor *columns = td_reshape(c, td_narrow(c, b, 0, 0, whole), TD_SHAPE(runs, DOT_RUN, 1));
+    td_tensor *sum = td_sum(c, multiply(c, FRESH, rows, columns, options), (td_reduce_options){0});
+    return td_add(c, sum, td_matmul(c, td_narrow(c, a, 0, whole, rest), td_narrow(c, b, 0, whole, rest)));
+}
+
 // The shape of a x b, if they fit.
 static bool result_shape(td_context *c, const td_tensor *a, const td_tensor *b, td_shape *shape) {
     int rank_a = a->layout.rank, rank_b = b->layout.rank;
@@ -148,7 +159,9 @@ static td_tensor *matmul(td_context *c, td_tensor *out, td_tensor *a, td_tensor 
     td_scope scope = td_scope_begin(c);
     td_tensor *left = a->layout.rank == 1 ? td_unsqueeze(c, a, 0) : a;
     td_tensor *right = b->layout.rank == 1 ? td_unsqueeze(c, b, 1) : b, *y;
-    if (context_ok(c) && right->layout.rank == 2 && !options.symmetric && (out == FRESH || has_vector))
+    if (shape.rank == 0 && td_size(a, 0) >= 8 * DOT_RUN && dtype == product_sums(dtype))
+        y = dot_in_runs(c, a, b, options);
+    else if (context_ok(c) && right->layout.rank == 2 && !options.symmetric && (out == FRESH || has_vector))
         y = multiply_rows(c, left, right, options);
     else
         y = multiply(c, has_vector ? FRESH : out, left, right, options);

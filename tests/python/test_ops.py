@@ -289,3 +289,13 @@ def test_a_long_sum_is_as_accurate_as_numpys_pairwise_one(axis):
     lines = np.ascontiguousarray(np.moveaxis(x, axis, 1))
     exact = lines.sum(1, float)
     assert np.std(td.sum(x, axis).numpy() - exact) < np.std(lines.sum(1) - exact)
+
+
+@pytest.mark.parametrize("length", [65_536, 70_001])
+def test_a_long_dot_product_and_its_gradient(length):
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 2 * length)).astype(np.float32)
+    x = td.tensor(a[:length]).track()
+    y = x @ td.tensor(b)[::-2]
+    y.backward()
+    assert_equal(y, a[:length] @ b[::-2], td.f32)
+    assert_equal(x.grad, b[::-2], td.f32)
