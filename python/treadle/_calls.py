@@ -235,6 +235,7 @@ def as_constant(enumeration: str, name: str) -> int:
     return values[name]
 
 
+@cache
 def as_precision(name: Precision) -> int:
     return as_constant("td_precision", name)
 

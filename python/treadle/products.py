@@ -1,8 +1,10 @@
 """Matrix products, the coarse ops of transformers, and losses: product.h, transformer.h and loss.h."""
 
-from ._calls import Precision, as_precision, checked, nonzero
+from ._calls import Precision, as_precision, nonzero
 from ._library import ffi, lib
 from ._tensor import Operand, Tensor, adopt, apply, handle, handle_if_any
+
+_TENSOR_RESULT = ffi.typeof("td_tensor **")
 
 
 def matmul(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -84,9 +86,9 @@ def linear_cross_entropy(
     precision: Precision = "f32",
 ) -> tuple[Tensor, Tensor]:
     """The weighted loss of logits x @ weight.T, which are never held whole, and each token's own loss."""
-    losses = ffi.new("td_tensor **")
+    losses = ffi.new(_TENSOR_RESULT)
     options = handle_if_any(token_weights), losses, as_precision(precision)
-    loss = checked(lib.td_linear_cross_entropy(handle(x), handle(weight), handle(targets), [options]))
+    loss = lib.td_linear_cross_entropy(handle(x), handle(weight), handle(targets), [options])
     return adopt(loss), adopt(losses[0])
 
 
