@@ -20,7 +20,7 @@ path_kind path_kind_of(const char *path) {
 
 bool check_not_dangling(failure *f, const char *path) {
     char link[PATH_MAX] = "", target[PATH_MAX] = "";
-    strncat(link, path, sizeof link - 1);
+    memcpy(link, path, strnlen(path, sizeof link - 1));
     for (size_t length = strlen(link); length > 1 && link[length - 1] == '/';)
         link[--length] = '\0';
     if (path_kind_of(link) != PATH_MISSING || readlink(link, target, sizeof target - 1) < 0)

@@ -6,12 +6,14 @@ import subprocess
 from collections import namedtuple
 
 from safetensors.numpy import load_file, save_file
-from trials import read_tree
+from trials import FAULTS, read_tree
 
-from training import CHATML, chat, write_prose, write_records
+from training import CHATML, chat, prose, write_prose, write_records
 
 # `command` runs among the files `before`. `again` must finish whatever it leaves.
-Scenario = namedtuple("Scenario", "command again before trains retries", defaults=({}, False, False))
+Scenario = namedtuple(
+    "Scenario", "command again before trains retries faults", defaults=({}, False, False, list(FAULTS))
+)
 
 SHAPE = "--layers 1 --dim 8 --heads 2 --ffn 8 --context 8 --batch 2"
 STEPS = "--steps 4 --eval-every 2 --save-every 3 --dropout 0.1"
@@ -65,6 +67,7 @@ def make_scenarios(build, inputs):
 
     inputs.mkdir()
     write_prose(inputs / "text.txt", 400)
+    (inputs / "long.txt").write_text(prose(1000) * 2200)  # its tokens go to a scratch file
     write_prose(inputs / "other.txt", 40, seed=1)
     write_records(inputs / "chats.jsonl", [chat("a loom", "weaves"), chat("a wheel", "spins " * 9)])
     turns = json.dumps(chat("red", "thread")["messages"]).replace('"', '""')
@@ -100,6 +103,7 @@ def make_scenarios(build, inputs):
         "train-new": training(f"{new} --optimizer muon"),
         "train-resume": training(new, before=as_out("stopped")),
         "train-overwrite": training(f"{new} --optimizer sgd --steps 2", "--overwrite", as_out("sharded")),
+        "train-long": training(new.replace("@text", "@long"))._replace(faults=["call", "full disk"]),
         "train-lora": training(
             "@chats.jsonl @chats.csv --from @model --lora 2 --batch 2 --steps 2 --save-every 1"
         ),

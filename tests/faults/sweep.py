@@ -14,7 +14,7 @@ from scenarios import make_scenarios
 from trials import FAULTS, Trials, read_tree
 
 EXHAUSTION_STEP = 17  # allocations between the moments at which memory ends for good
-DISK_STEP = 509  # bytes between the sizes of disk that are tried
+DISK_SIZES = 100
 RANDOM_KILLS = 200  # each is followed by up to two more, as the work is taken up again
 
 
@@ -28,7 +28,7 @@ def moments(fault, trials, chance):
         "allocation": range(clean.allocations),
         "exhaustion": range(0, clean.allocations, EXHAUSTION_STEP),
         "call": range(clean.calls),
-        "full disk": range(0, clean.bytes, DISK_STEP),
+        "full disk": range(0, clean.bytes, clean.bytes // DISK_SIZES | 1),
         "kill": range(clean.calls * writes),
         "termination": range(clean.calls * writes),
     }
@@ -44,7 +44,7 @@ def sweep(build, names=(), faults=(), most=None, seed=0):
         originals = read_tree(inputs)
         for name in names or scenarios:
             with closing(Trials(build / "tests/faults/fault_injector.so", scenarios[name], folder)) as trials:
-                for fault in faults or FAULTS:
+                for fault in (f for f in scenarios[name].faults if f in (faults or FAULTS)):
                     chance = random.Random(f"{seed} {name} {fault}")
                     every = moments(fault, trials, chance)
                     for moment in chance.sample(every, most) if most and most < len(every) else every:
