@@ -31,14 +31,15 @@ static int64_t recorded_hash(uint64_t hash) {
 // Of the files that hold the weights. Both are 0 if they cannot be read, which loading them then explains.
 typedef struct stored_size {
     double values, bytes;
+    failure unread;
 } stored_size;
 
 static stored_size size_of_weights(td_context *c, const td_run_options *o) {
     char *base = td_adapter_base(c, o->from);
     td_tensor_file *file = td_tensor_file_open(c, o->base ? o->base : base ? base : o->from);
     td_free(base);
+    stored_size size = {.unread = c->failure};
     if (td_error(c) != TD_ERROR_MEMORY && td_error(c) != TD_CANCELLED) td_clear_error(c);
-    stored_size size = {0};
     for (size_t i = 0; file && i < td_tensor_file_count(file); i++) {
         const td_tensor_entry *entry = td_tensor_file_entry(file, i);
         size.values += entry->readable ? (double)stored_bits(entry->shape, 1) : 0;
@@ -55,6 +56,7 @@ static void load_tuned(td_context *c, td_run *run) {
     run->weight_bytes = adapts ? size.bytes : size.values * sizeof(float);
     if (check_weights_fit(c, run, adapts ? 0 : size.values, TD_SGD))
         run->model = td_model_load(c, o->from, (td_model_load_options){!adapts, o->base});
+    if (failed(&size.unread)) td_fail(c, size.unread.status, "%s", size.unread.message);
     if (!run->model) return;
     check_apart(c, o->out, run->model->path);
     const adapter *own = run->model->adapter;

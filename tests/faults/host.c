@@ -28,6 +28,7 @@ int main(int argc, char **argv) {
     bool done = false;
     for (int tries = 0; tries < 2 && !done; tries++) {
         if (!c) c = td_context_create((td_context_options){.threads = 1});
+        bool is_made = td_error(c) == TD_OK;
         td_generation generation = work(c, argv[1], argv[2]);
         done = td_error(c) == TD_OK;
         for (size_t i = 0; done && i < generation.count; i++)
@@ -35,6 +36,7 @@ int main(int argc, char **argv) {
         if (!done) fprintf(stderr, "treadle: %s\n", td_error_message(c));
         td_generation_free(&generation);
         td_clear_error(c);
+        if (!is_made) td_context_destroy(c), c = NULL;
     }
     td_context_destroy(c);
     return !done;
