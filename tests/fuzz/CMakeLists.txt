@@ -1,5 +1,5 @@
 # Every build compiles the fuzzer's targets, so that they are checked. Only TREADLE_FUZZ links them.
-add_library(fuzz_targets OBJECT parsers.c)
+add_library(fuzz_targets OBJECT parsers.c json_mutator.c)
 target_link_libraries(fuzz_targets PUBLIC treadle PkgConfig::TREADLE_MODULES)
 if(TREADLE_FUZZ)
     get_target_property(sources treadle_command SOURCES)
@@ -8,5 +8,5 @@ if(TREADLE_FUZZ)
     target_include_directories(fuzz PRIVATE $<TARGET_PROPERTY:treadle_command,INCLUDE_DIRECTORIES>)
     get_target_property(libraries treadle_command LINK_LIBRARIES)
     target_link_libraries(fuzz PRIVATE fuzz_targets ${libraries})
-    target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+    target_link_options(fuzz PRIVATE -fsanitize=fuzzer LINKER:--wrap=json_object_object_get)
 endif()
