@@ -1,4 +1,4 @@
-"""Compares Treadle with ONNX Runtime on MiniLM, ResNet-18 and GPT-2, at several batch sizes and lengths.
+"""Compares Treadle with ONNX Runtime on MiniLM, MobileNetV2, ResNet-18 and GPT-2, at several sizes.
 
 The error is the largest difference over the largest magnitude among ONNX Runtime's results.
 """
@@ -12,8 +12,6 @@ import onnxruntime
 import treadle as td
 from common import print_table, verdict
 from onnx_exports import SUBJECTS, Subject
-
-TOLERANCE = 1e-4
 
 
 def errors_of(subject: Subject, path: Path) -> list[float]:
@@ -34,10 +32,10 @@ def main(names: list[str]) -> int:
         exporters = {subject.path(False): "TorchScript", subject.path(True): "torch.export"}
         for path, exporter in exporters.items():
             error = float(np.max(errors_of(subject, path)))
-            passed &= error <= TOLERANCE
+            passed &= error <= subject.tolerance
             sizes = ", ".join(f"{batch} x {size}" for batch, size in subject.checked)
             source = exporter if len(exporters) > 1 else "published"
-            rows.append([name, source, sizes, verdict(error, at_most=TOLERANCE, form=".1e")])
+            rows.append([name, source, sizes, verdict(error, at_most=subject.tolerance, form=".1e")])
     print_table(["ONNX model", "File", "Batch x size", "Largest error"], rows)
     return 0 if passed else 1
 

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,10 +52,10 @@ def image_inputs(batch: int, side: int) -> Inputs:
     return {"image": np.random.default_rng(side).standard_normal((batch, 3, side, side), np.float32)}
 
 
-def minilm(dynamo: bool) -> Path:
+def minilm(dynamo: bool, file: str = "model") -> Path:
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"))
 
 
 def logits_of(model: Any) -> Any:
@@ -119,11 +120,20 @@ class Subject(NamedTuple):
     inputs: Callable[[int, int], Inputs]
     checked: list[tuple[int, int]]  # batches, with lengths or sides
     timed: list[tuple[int, int]]
+    tolerance: float = 1e-4
 
 
 SUBJECTS = {
     "minilm": Subject(
         minilm, sentence_inputs, [(1, 1), (1, 7), (3, 5), (4, 130)], [(1, 16), (1, 128), (16, 64), (2, 512)]
+    ),
+    # An activation that is rounded the other way moves by a 255th of its tensor's range.
+    "minilm-int8": Subject(
+        partial(minilm, file="model_quantized"),
+        sentence_inputs,
+        [(1, 7), (4, 130)],
+        [(1, 16), (16, 64)],
+        5e-2,
     ),
     "resnet18": Subject(resnet18, image_inputs, [(1, 224), (3, 224)], [(1, 224), (8, 224)]),
     "mobilenet": Subject(mobilenet, image_inputs, [(1, 224), (3, 224)], [(1, 224), (8, 224)]),

@@ -1,4 +1,4 @@
-"""Times MiniLM, ResNet-18 and GPT-2 in Treadle and in ONNX Runtime, on the same files and inputs.
+"""Times MiniLM, MobileNetV2, ResNet-18 and GPT-2 in Treadle and in ONNX Runtime, on the same files.
 
 Each side runs in its own process, in turns, and a figure is its best round's. Warm runs go through both
 Python packages. From a cold start, `treadle run` stands against a Python process, with and without imports.

@@ -22,7 +22,7 @@ file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER portable_sources EXCLUDE REGEX "/src/device/(cpu/kernels|cpu/tilings|gpu)/")
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/device/cpu/kernels/*.c)
 set(tilings src/device/cpu/tilings)
-list(APPEND kernel_sources ${tilings}/f32.c ${tilings}/int8.c ${tilings}/f64.c ${tilings}/i64.c)
+list(APPEND kernel_sources ${tilings}/f32.c ${tilings}/int8.c ${tilings}/bytes.c ${tilings}/f64.c ${tilings}/i64.c)
 include(cmake/elements.cmake)
 
 find_program(PROTOC_C protoc-c REQUIRED)
@@ -51,11 +51,11 @@ foreach(isa ${TREADLE_KERNELS})
 endforeach()
 if(avx2 IN_LIST TREADLE_KERNELS)
     treadle_part(int16_avx2 SOURCES ${tilings}/int16.c FLAGS -DISA_NAME=avx2 ${flags_avx2})
-    treadle_part(integers_avx2_vnni SOURCES ${tilings}/int16.c ${tilings}/int8.c
+    treadle_part(integers_avx2_vnni SOURCES ${tilings}/int16.c ${tilings}/int8.c ${tilings}/bytes.c
                  FLAGS -DISA_NAME=avx2_vnni -DUSE_VNNI ${flags_avx2})
 endif()
 if(avx512 IN_LIST TREADLE_KERNELS)
-    treadle_part(integers_avx512_vnni SOURCES ${tilings}/int16.c ${tilings}/int8.c
+    treadle_part(integers_avx512_vnni SOURCES ${tilings}/int16.c ${tilings}/int8.c ${tilings}/bytes.c
                  FLAGS -DISA_NAME=avx512_vnni -DUSE_VNNI ${flags_avx512} -mavx512vnni)
     treadle_part(amx SOURCES ${tilings}/amx.c
                  FLAGS -DISA_NAME=avx512 ${flags_avx512} -mavx512bf16 -mamx-tile -mamx-bf16)

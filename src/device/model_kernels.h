@@ -29,6 +29,9 @@
 // axes has stride 1 or size 1; the rest have any strides. `b` may be the transpose of an encoded matrix,
 // and `a` then has contiguous rows. The host decodes it if the precision is not f32, and takes it either way.
 //
+// On the host `a` may be u8 [m, 4 * k] with contiguous rows, if `b` is encoded f32 whose words are four
+// signed bytes. Input 0 is then i32.
+//
 // With `convolves`, which only a device that has_image_kernels is given, `a` is an f32 view [batch,
 // positions..., taps..., channels] of any strides, `b` is [groups, k, n] or encoded, and the epilogue runs on
 // [batch, groups * n, positions...]. A group's k is the taps by its share of the channels. Where a group has

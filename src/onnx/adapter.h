@@ -56,7 +56,7 @@ extern const onnx_operator element_operators[], shape_operators[], creation_oper
     product_operators[], layer_operators[], attention_operators[], control_operators[], selection_operators[],
     convolution_operators[], normalization_operators[], resample_operators[], placement_operators[],
     signal_operators[], quantize_operators[], recurrent_operators[], linear_attention_operators[],
-    detection_operators[];
+    detection_operators[], integer_product_operators[];
 
 bool output_wanted(const onnx_call *n, int which);
 

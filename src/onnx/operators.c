@@ -4,11 +4,11 @@
 #include "onnx/graph.h"
 
 static const onnx_operator *const tables[] = {
-    element_operators,          shape_operators,       creation_operators,      reduce_operators,
-    product_operators,          layer_operators,       attention_operators,     control_operators,
-    selection_operators,        convolution_operators, normalization_operators, resample_operators,
-    placement_operators,        signal_operators,      quantize_operators,      recurrent_operators,
-    linear_attention_operators, detection_operators,
+    element_operators,          shape_operators,       creation_operators,        reduce_operators,
+    product_operators,          layer_operators,       attention_operators,       control_operators,
+    selection_operators,        convolution_operators, normalization_operators,   resample_operators,
+    placement_operators,        signal_operators,      quantize_operators,        recurrent_operators,
+    linear_attention_operators, detection_operators,   integer_product_operators,
 };
 
 static const onnx_operator *find_adapter(const char *name) {

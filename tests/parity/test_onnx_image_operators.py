@@ -1,5 +1,6 @@
 """What ONNX's node tests leave out of its image, quantised and recurrent operators, against ONNX Runtime."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -29,28 +30,31 @@ def assert_agree(path, inputs, tolerance=1e-5):
             np.testing.assert_allclose(result.numpy(), wanted, tolerance, tolerance, strict=True)
 
 
+def save_node(folder, operator, opset, x, *weights, outputs=1, dtype=None, **attributes):
+    """One node on `x`. Its other inputs are weights, or None to leave one out."""
+    names = ["" if weight is None else f"w{i}" for i, weight in enumerate(weights)]
+    results = [f"y{i}" for i in range(outputs)]
+    element = helper.np_dtype_to_tensor_dtype(x.dtype)
+    graph = helper.make_graph(
+        [helper.make_node(operator, ["x", *names], results, **attributes)],
+        "node",
+        [helper.make_tensor_value_info("x", element, x.shape)],
+        [helper.make_tensor_value_info(name, dtype or element, None) for name in results],
+        [
+            numpy_helper.from_array(np.asarray(w), name)
+            for w, name in zip(weights, names, strict=True)
+            if name
+        ],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+    onnx.save(model, path := folder / "model.onnx")
+    return path
+
+
 @pytest.fixture
 def check(tmp_path):
-    """Runs one node on `x`. Its other inputs are weights, or None to leave one out."""
-
-    def run(operator, opset, x, *weights, outputs=1, dtype=None, **attributes):
-        names = ["" if weight is None else f"w{i}" for i, weight in enumerate(weights)]
-        results = [f"y{i}" for i in range(outputs)]
-        element = helper.np_dtype_to_tensor_dtype(x.dtype)
-        graph = helper.make_graph(
-            [helper.make_node(operator, ["x", *names], results, **attributes)],
-            "node",
-            [helper.make_tensor_value_info("x", element, x.shape)],
-            [helper.make_tensor_value_info(name, dtype or element, None) for name in results],
-            [
-                numpy_helper.from_array(np.asarray(w), name)
-                for w, name in zip(weights, names, strict=True)
-                if name
-            ],
-        )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
-        onnx.save(model, path := tmp_path / "model.onnx")
-        assert_agree(path, [x])
+    def run(operator, opset, x, *weights, **options):
+        assert_agree(save_node(tmp_path, operator, opset, x, *weights, **options), [x])
 
     return run
 
@@ -128,6 +132,53 @@ def test_quantised_products_with_a_scale_for_each_output(check):
     matrix = rng.integers(0, 256, (6, 4), np.uint8)
     check("QLinearMatMul", 11, x, *ours, matrix, *each, *theirs)
     check("MatMulInteger", 11, x, matrix, ours[1], np.uint8([1, 2, 3, 4]), dtype=onnx.TensorProto.INT32)
+
+
+@pytest.mark.parametrize("x_kind", [np.uint8, np.int8])
+@pytest.mark.parametrize("weight_kind", [np.uint8, np.int8])
+def test_integer_products_are_exact(tmp_path, x_kind, weight_kind):
+    """Against PyTorch in f64, since ONNX Runtime's own sums saturate on some processors."""
+
+    def drawn(kind, *shape):
+        limits = np.iinfo(kind)
+        return rng.choice(np.r_[limits.min : limits.max, [limits.max] * 200], shape).astype(kind)
+
+    def run(operator, x, weight, zero_shape, reference, **attributes):
+        zeros = [drawn(x_kind), drawn(weight_kind, *zero_shape)]
+        middle = np.full(zero_shape, 128 * (weight_kind == np.uint8), weight_kind)
+        for given in ([], zeros, [zeros[0], middle]):
+            a, b = given or (0, 0)
+            path = save_node(
+                tmp_path,
+                operator,
+                11,
+                x,
+                weight,
+                *(z.squeeze() if z.ndim else z for z in given),
+                dtype=onnx.TensorProto.INT32,
+                **attributes,
+            )
+            expected = reference(torch.tensor(x.astype(float) - a), torch.tensor(weight.astype(float) - b))
+            np.testing.assert_array_equal(
+                td.OnnxModel(path)(x)[0].numpy(), expected.int().numpy(), strict=True
+            )
+
+    for rows, depth, columns in [((), 1, 3), ((2, 7), 37, 50), ((29,), 1100, 16), ((300,), 9001, 70)]:
+        x, weight = drawn(x_kind, *rows, depth), drawn(weight_kind, depth, columns)
+        run("MatMulInteger", x, weight, (columns,), torch.matmul)
+    for groups, padding in product([1, 2, 6], [0, 1]):
+        x, weight = drawn(x_kind, 2, 6, 9, 8), drawn(weight_kind, 6, 6 // groups, 3, 3)
+        reference = partial(torch.conv2d, stride=(2, 1), padding=padding, groups=groups)
+        run(
+            "ConvInteger",
+            x,
+            weight,
+            (6, 1, 1, 1),
+            reference,
+            group=groups,
+            pads=[padding] * 4,
+            strides=[2, 1],
+        )
 
 
 class Branches(torch.nn.Module):

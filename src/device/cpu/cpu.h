@@ -48,7 +48,8 @@ struct cpu {
     const cpu_kernel *const *kernels;                     // by kernel_id
     const struct tiling *tilings[PRECISIONS];             // the arithmetic of products
     const struct tiling *encoded_tilings[ENCODING_COUNT]; // and of those with encoded weights
-    int64_t cache_size;                                   // bytes of one core's second-level cache
+    const struct tiling *byte_tiling;
+    int64_t cache_size; // bytes of one core's second-level cache
     _Atomic bool faulted;
     char fault[200];
     _Atomic(const launch *) abandoned; // the one that gave up for a cancellation, or NULL

@@ -14,15 +14,21 @@ typedef struct isa {
     const char *name;
     bool (*present)(void); // NULL if always
     const cpu_kernel *const *kernels;
-    const tiling *floats[3];    // by encoding, from ENCODING_F32
-    const tiling *int8;         // by encoding
+    const tiling *floats[3]; // by encoding, from ENCODING_F32
+    const tiling *int8;      // by encoding
+    const tiling *bytes;
     const tiling *mixed, *bf16; // where they are faster than f32
 } isa;
+
+// What is built again for VNNI.
+#define DECLARE_INTEGERS(build) extern const tiling int8_tilings_##build[], byte_tiling_##build
+#define INTEGERS(build) int8_tilings_##build, &byte_tiling_##build
 
 // What every build of the kernels has.
 #define DECLARE(build)                                                                                       \
     extern const cpu_kernel *const kernels_##build[];                                                        \
-    extern const tiling f32_tiling_##build, f16_tiling_##build, bf16_tiling_##build, int8_tilings_##build[]
+    extern const tiling f32_tiling_##build, f16_tiling_##build, bf16_tiling_##build;                         \
+    DECLARE_INTEGERS(build)
 #define BUILD(build)                                                                                         \
     kernels_##build, {                                                                                       \
         &f32_tiling_##build, &f16_tiling_##build, &bf16_tiling_##build                                       \
@@ -33,7 +39,8 @@ DECLARE(wide);
 DECLARE(neon);
 DECLARE(avx2);
 DECLARE(avx512);
-extern const tiling int8_tilings_avx2_vnni[], int8_tilings_avx512_vnni[];
+DECLARE_INTEGERS(avx2_vnni);
+DECLARE_INTEGERS(avx512_vnni);
 extern const tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni, amx_split_tiling,
     amx_tiling;
 
@@ -70,22 +77,22 @@ static bool has_amx(void) {
 // Best first. Without VNNI, AVX-512 multiplies 16-bit integers no faster than floats.
 static const isa all[] = {
 #ifdef BUILT_AVX512
-    {"avx512-amx", has_amx, BUILD(avx512), int8_tilings_avx512_vnni, &amx_split_tiling, &amx_tiling},
-    {"avx512-vnni", has_avx512_vnni, BUILD(avx512), int8_tilings_avx512_vnni, &int16_tiling_avx512_vnni},
-    {"avx512", has_avx512, BUILD(avx512), int8_tilings_avx512},
+    {"avx512-amx", has_amx, BUILD(avx512), INTEGERS(avx512_vnni), &amx_split_tiling, &amx_tiling},
+    {"avx512-vnni", has_avx512_vnni, BUILD(avx512), INTEGERS(avx512_vnni), &int16_tiling_avx512_vnni},
+    {"avx512", has_avx512, BUILD(avx512), INTEGERS(avx512)},
 #endif
 #ifdef BUILT_AVX2
-    {"avx2-vnni", has_avx2_vnni, BUILD(avx2), int8_tilings_avx2_vnni, &int16_tiling_avx2_vnni},
-    {"avx2", has_avx2, BUILD(avx2), int8_tilings_avx2, &int16_tiling_avx2},
+    {"avx2-vnni", has_avx2_vnni, BUILD(avx2), INTEGERS(avx2_vnni), &int16_tiling_avx2_vnni},
+    {"avx2", has_avx2, BUILD(avx2), INTEGERS(avx2), &int16_tiling_avx2},
 #endif
 #ifdef BUILT_NEON
-    {"neon", NULL, BUILD(neon), int8_tilings_neon},
+    {"neon", NULL, BUILD(neon), INTEGERS(neon)},
 #endif
 #ifdef BUILT_GENERIC
-    {"generic", NULL, BUILD(generic), int8_tilings_generic},
+    {"generic", NULL, BUILD(generic), INTEGERS(generic)},
 #endif
 #ifdef BUILT_WIDE
-    {"wide", NULL, BUILD(wide), int8_tilings_wide},
+    {"wide", NULL, BUILD(wide), INTEGERS(wide)},
 #endif
 };
 
@@ -112,6 +119,7 @@ bool isa_choose(failure *f, cpu *machine, const char *name) {
         for (encoding e = ENCODING_F32; e < ENCODING_COUNT; e++)
             machine->encoded_tilings[e] =
                 encoding_is_quantised(e) ? &i->int8[e] : i->floats[e - ENCODING_F32];
+        machine->byte_tiling = i->bytes;
         machine->device.has_bf16 = i->bf16 != NULL;
         return true;
     }

@@ -224,6 +224,8 @@ static void run_task(progress *p, int64_t task) {
 static void locate(operands *at, const launch *l, int64_t index) {
     const layout *result = l->outputs[0].layout;
     at->factors[LEFT] = matrix_in_batch(&l->inputs[0], result, index);
+    if (at->factors[LEFT].dtype == TD_U8) // in words
+        at->factors[LEFT] = float_rows(at->factors[LEFT].data, at->factors[LEFT].row_stride / 4);
     at->factors[RIGHT] = matrix_transposed(matrix_in_batch(&l->inputs[1], result, index));
     for (int i = 2; i < l->input_count; i++)
         at->inputs[i - 1] = matrix_in_batch(&l->inputs[i], result, index);
@@ -288,6 +290,7 @@ static void product_run(worker *w, const launch *l) {
         encoded = ENCODING_PLAIN;
     }
     nest n = {options->convolves   ? &ISA(windows_tiling)
+              : a->dtype == TD_U8  ? w->cpu->byte_tiling
               : encoded            ? w->cpu->encoded_tilings[encoded]
               : a->dtype == TD_F64 ? &ISA(f64_tiling)
               : a->dtype == TD_I64 ? &ISA(i64_tiling)

@@ -30,15 +30,6 @@ INLINE words multiply_add(words sum, words a, words b) {
     return vec_fma(a, b, sum);
 }
 
-INLINE words finish(words sum, const char *left, int row, const char *right, int half) {
-    (void)left, (void)row, (void)right, (void)half;
-    return sum;
-}
-
-INLINE words add_finished(words a, words b) {
-    return a + b;
-}
-
 static void multiply_f16(const block_product *p) {
     multiply_in_form(p, (tile_form){TD_F16});
 }

@@ -17,6 +17,7 @@ enum {
 typedef int32_t word;
 typedef ivec words;
 
+#define PANELS_HAVE_SCALES
 #include "device/cpu/tilings/packer.h"
 #include "device/cpu/tilings/tile.h"
 

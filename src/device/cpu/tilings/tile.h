@@ -1,7 +1,8 @@
 // The tile kernel of every tiling that sums in vector registers: TILE_ROWS x 2 vectors of sums, and at each
 // depth two vectors of the right panel against one broadcast word of each left row.
 //
-// The including file defines TILE_ROWS, HEADER, `word`, the vector type `words`, and the two steps below.
+// The including file defines TILE_ROWS, HEADER, `word`, the vector type `words`, and the steps declared
+// below.
 #pragma once
 
 #include "device/cpu/kernels/rows.h"
@@ -9,9 +10,20 @@
 
 INLINE words multiply_add(words sum, words a, words b);
 
+#ifdef PANELS_HAVE_SCALES
 // What a finished vector of sums stands for, given the two panels' headers.
 INLINE words finish(words sum, const char *left, int row, const char *right, int half);
 INLINE words add_finished(words a, words b);
+#else
+INLINE words finish(words sum, const char *left, int row, const char *right, int half) {
+    (void)left, (void)row, (void)right, (void)half;
+    return sum;
+}
+
+INLINE words add_finished(words a, words b) {
+    return a + b;
+}
+#endif
 
 enum { WORDS = sizeof(words) / sizeof(word) };
 

@@ -8,15 +8,6 @@ enum { TILE_ROWS = VECTOR_REGISTERS == 32 ? 12 : 6, PER_WORD = 1, HEADER = 0 };
 
 enum { TILE_COLUMNS = 2 * WORDS };
 
-INLINE words finish(words sum, const char *left, int row, const char *right, int half) {
-    (void)left, (void)row, (void)right, (void)half;
-    return sum;
-}
-
-INLINE words add_finished(words a, words b) {
-    return a + b;
-}
-
 // `count` words that are `stride` apart, and then zeros.
 INLINE words gather(const word *first, int64_t stride, int64_t count) {
     if (stride == 1 && count >= WORDS) return (words)vec_load(first);
