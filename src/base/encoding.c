@@ -39,7 +39,8 @@ static inline __attribute__((always_inline)) void read_plane(uint8_t *codes, con
     }
 }
 
-static void write_plane(uint8_t *block, const uint8_t *codes, plane p, int count, int below) {
+static inline __attribute__((always_inline)) void
+write_plane(uint8_t *restrict block, const uint8_t *restrict codes, plane p, int count, int below) {
     for (uint8_t *bytes = block + p.offset; count > 0; bytes += p.run)
         for (int shift = 0; shift < 8; shift += p.bits, codes += p.run, count -= p.run)
             for (int i = 0; i < p.run; i++)
@@ -118,7 +119,8 @@ void quantised_read(quantised *to, encoding e, const void *bytes, int count) {
         if (e == constant) read_blocks(to, constant, bytes, count);
 }
 
-void quantised_write(void *bytes, encoding e, const quantised *from, int count) {
+static inline __attribute__((always_inline)) void write_blocks(void *bytes, encoding e, const quantised *from,
+                                                               int count) {
     const encoding_form *form = &encoding_forms[e];
     const block_layout *l = &block_layouts[e];
     const uint8_t *codes = from->codes;
@@ -131,6 +133,12 @@ void quantised_write(void *bytes, encoding e, const quantised *from, int count) 
         if (l->high.bits) write_plane(block, codes, l->high, form->block, l->low.bits);
         if (e == ENCODING_Q8_0) flip_signs(block + l->low.offset);
     }
+}
+
+void quantised_write(void *bytes, encoding e, const quantised *from, int count) {
+#pragma GCC unroll 16
+    for (encoding constant = ENCODING_Q8_0; constant < ENCODING_COUNT; constant++)
+        if (e == constant) write_blocks(bytes, constant, from, count);
 }
 
 static void quantised_decode(float *to, encoding e, const quantised *from, int count) {

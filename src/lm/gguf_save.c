@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/pool.h"
-#include "base/quantise.h"
+#include "device/cpu/isa.h"
 #include "lm/gguf.h"
 #include "nn/block.h"
 #include "nn/rotation.h"
@@ -139,6 +139,7 @@ static td_tensor *values_for(const writer *w, const gguf_tensor *t, origin_of_va
 enum { TASK = 16 * LARGE_BLOCK, PIECE = 256 * TASK };
 
 typedef struct piece {
+    file_encoder *encode;
     encoding encoding;
     const float *values;
     char *bytes;
@@ -148,8 +149,8 @@ typedef struct piece {
 static void encode_piece(team *t, void *argument) {
     const piece *p = argument;
     for (int64_t first; (first = team_claim(t) * TASK) < p->count;)
-        encoding_encode(p->bytes + encoding_bytes(p->encoding, first), p->encoding, p->values + first,
-                        smaller(TASK, p->count - first));
+        p->encode(p->bytes + encoding_bytes(p->encoding, first), p->encoding, p->values + first,
+                  smaller(TASK, p->count - first));
 }
 
 static void write_tensor(writer *w, const gguf_tensor *t, origin_of_values from) {
@@ -171,7 +172,8 @@ static void write_tensor(writer *w, const gguf_tensor *t, origin_of_values from)
             input_read_at(&c->failure, from.stored->values.in,
                           from.stored->values.offset + encoding_bytes(t->encoding, first), bytes, size);
         else
-            pool_run(w->threads, encode_piece, &(piece){t->encoding, values + first, bytes, run});
+            pool_run(w->threads, encode_piece,
+                     &(piece){isa_file_encoder(c->device), t->encoding, values + first, bytes, run});
         output_write(&c->failure, w->out, bytes, size);
         w->done += run;
         if (w->options.progress) w->options.progress((double)w->done / (double)w->elements, w->options.user);

@@ -14,6 +14,7 @@ typedef struct isa {
     const char *name;
     bool (*present)(void); // NULL if always
     const cpu_kernel *const *kernels;
+    file_encoder *encode_for_file;
     const tiling *floats[3]; // by encoding, from ENCODING_F32
     const tiling *int8;      // by encoding
     const tiling *bytes;
@@ -28,9 +29,10 @@ typedef struct isa {
 #define DECLARE(build)                                                                                       \
     extern const cpu_kernel *const kernels_##build[];                                                        \
     extern const tiling f32_tiling_##build, f16_tiling_##build, bf16_tiling_##build;                         \
+    file_encoder encode_for_file_##build;                                                                    \
     DECLARE_INTEGERS(build)
 #define BUILD(build)                                                                                         \
-    kernels_##build, {                                                                                       \
+    kernels_##build, encode_for_file_##build, {                                                              \
         &f32_tiling_##build, &f16_tiling_##build, &bf16_tiling_##build                                       \
     }
 
@@ -106,6 +108,12 @@ void cpu_list_isas(char *text, size_t size) {
         size_t length = strlen(text);
         if (is_usable(i)) snprintf(text + length, size - length, "%s%s", length ? ", " : "", i->name);
     }
+}
+
+file_encoder *isa_file_encoder(const device *d) {
+    for (const isa *i = all; i < all + LENGTH(all); i++)
+        if (d->memory ? is_usable(i) : d->isa == i->name) return i->encode_for_file;
+    return all[LENGTH(all) - 1].encode_for_file;
 }
 
 bool isa_choose(failure *f, cpu *machine, const char *name) {

@@ -1,15 +1,18 @@
 // Quantising awkward values. The gguf package and llama.cpp check the usual ones, in tests/cli and parity.
 
 #include "base/half.h"
-#include "base/quantise.h"
+#include "device/cpu/isa.h"
 #include "support.h"
+#include "tensor/tensor.h"
 
 enum { COUNT = 2 * LARGE_BLOCK };
+
+static file_encoder *encode;
 
 static double largest_error(encoding e, const float *values) {
     char bytes[sizeof(float) * COUNT];
     float decoded[COUNT];
-    encoding_encode(bytes, e, values, COUNT);
+    encode(bytes, e, values, COUNT);
     encoding_decode(decoded, e, bytes, COUNT);
     double largest = 0;
     for (int i = 0; i < COUNT; i++) {
@@ -61,10 +64,28 @@ static void halves_round_to_the_nearest_even(void **state) {
     assert_true(isnan(f16_widen(f16_narrow(NAN))) && isnan(bf16_widen(bf16_narrow(NAN))));
 }
 
+static void a_block_does_not_depend_on_its_neighbours(void **state) {
+    (void)state;
+    float values[3 * LARGE_BLOCK];
+    for (size_t i = 0; i < LENGTH(values); i++)
+        values[i] = (float)noise() + (float)(i / 64 % 3);
+    for (encoding e = ENCODING_F32; e < ENCODING_COUNT; e++) {
+        char together[sizeof values], alone[sizeof values];
+        encode(together, e, values, LENGTH(values));
+        for (int at = 0, block = encoding_forms[e].block; at < (int)LENGTH(values); at += block)
+            encode(alone + encoding_bytes(e, at), e, values + at, block);
+        assert_memory_equal(together, alone, encoding_bytes(e, LENGTH(values)));
+    }
+}
+
 int main(void) {
+    td_context *c = td_context_create((td_context_options){.threads = 1});
+    encode = isa_file_encoder(c->device);
+    td_context_destroy(c);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blocks_are_written_as_they_were_read),
         cmocka_unit_test(no_value_is_more_than_two_steps_off_at_any_size),
+        cmocka_unit_test(a_block_does_not_depend_on_its_neighbours),
         cmocka_unit_test(halves_round_to_the_nearest_even),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
