@@ -86,6 +86,23 @@ static void large_products_match_the_cpus(void **state) {
     assert_null(td_device_notice(*state));
 }
 
+// Whole tiles, and the size from which CLBlast by default multiplies matrices where they lie.
+enum { SIDE = 896 };
+
+// The second factors start past their buffer's start, and have gaps between them.
+static td_tensor *product_of_parts(td_context *c, td_tensor *x) {
+    return td_matmul(c, td_contiguous(c, td_narrow(c, x, 1, 0, SIDE)), td_narrow(c, x, 1, 8, SIDE));
+}
+
+static void large_factors_may_be_parts_of_a_tensor(void **state) {
+    if (!testing_a_gpu()) skip();
+    td_context *c = *state, *cpu = td_context_create((td_context_options){0});
+    td_tensor *x = noisy(cpu, TD_SHAPE(2, SIDE + 8, SIDE));
+    td_tensor *got = product_of_parts(c, td_from_array(c, TD_F32, td_shape_of(x), td_const_data(cpu, x)));
+    assert_float_equal(relative_error(c, got, values_of(cpu, product_of_parts(cpu, x))), 0, 2e-5);
+    td_context_destroy(cpu);
+}
+
 static td_tensor *fused_loss(td_context *c, td_tensor *const *x, td_precision precision) {
     td_tensor *targets = td_arange(c, TD_I32, -1, (double)td_size(x[0], 0) - 1, 1);
     return td_linear_cross_entropy(c, x[0], x[1], targets,
@@ -145,6 +162,7 @@ static void the_check_of_attention_tells_a_wrong_result_from_a_right_one(void **
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(large_products_match_the_cpus),
+        CONTEXT_TEST(large_factors_may_be_parts_of_a_tensor),
         CONTEXT_TEST(the_fused_loss_matches_the_cpus_over_several_blocks),
         CONTEXT_TEST(attention_matches_the_cpus_and_cudnn_passes_its_check),
         CONTEXT_TEST(the_check_of_attention_tells_a_wrong_result_from_a_right_one),
