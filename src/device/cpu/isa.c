@@ -46,12 +46,16 @@ DECLARE_INTEGERS(avx512_vnni);
 extern const tiling int16_tiling_avx2, int16_tiling_avx2_vnni, int16_tiling_avx512_vnni, amx_split_tiling,
     amx_tiling;
 
-#ifdef BUILT_AVX2
+#if defined(BUILT_AVX2) || defined(BUILT_AVX512)
+// Some compilers' __builtin_cpu_supports lacks F16C, AVX-VNNI and AMX.
 static bool has_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    unsigned a, b, c, d;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
 }
+#endif
 
-// This feature and AMX are newer than what some compilers' __builtin_cpu_supports knows.
+#ifdef BUILT_AVX2
 static bool has_avx2_vnni(void) {
     unsigned a, b, c, d;
     return has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
@@ -60,7 +64,7 @@ static bool has_avx2_vnni(void) {
 
 #ifdef BUILT_AVX512
 static bool has_avx512(void) {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 
