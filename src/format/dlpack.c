@@ -43,8 +43,9 @@ static td_dlpack *lend(td_context *c, td_tensor *x, uint64_t flags) {
     if (!tensor_allows_reading(c, "to_dlpack", x)) return NULL;
     device_memory *memory = x->storage->memory;
     if (memory) td_wait(c);
-    td_device_buffer place =
-        memory ? memory->place_of(tensor_address(x)) : (td_device_buffer){tensor_address(x)};
+    td_device_buffer place = {0}; // as DLPack asks of an empty tensor
+    if (td_count(x) > 0)
+        place = memory ? memory->place_of(tensor_address(x)) : (td_device_buffer){tensor_address(x)};
     loan *l = allocate(&c->failure, sizeof *l);
     if (!l) return NULL;
     l->storage = storage_retain(x->storage);

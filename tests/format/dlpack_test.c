@@ -38,6 +38,13 @@ static void every_dtype_is_shared_without_a_copy(void **state) {
     }
 }
 
+static void an_empty_tensor_is_lent_without_an_address(void **state) {
+    td_context *c = *state;
+    td_dlpack *lent = td_to_dlpack(c, td_empty(c, TD_F32, TD_SHAPE(0, 3)), (td_dlpack_options){0});
+    assert_null(lent->data);
+    assert_int_equal(td_size(td_from_dlpack(c, lent), 1), 3);
+}
+
 static void a_borrowed_tensor_honours_offset_strides_and_the_read_only_flag(void **state) {
     td_context *c = *state;
     int returns = 0;
@@ -122,6 +129,7 @@ static void exchange_survives_failed_allocations(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(every_dtype_is_shared_without_a_copy),
+        CONTEXT_TEST(an_empty_tensor_is_lent_without_an_address),
         CONTEXT_TEST(a_borrowed_tensor_honours_offset_strides_and_the_read_only_flag),
         CONTEXT_TEST(what_is_refused_is_given_back_at_once),
         cmocka_unit_test(a_loan_outlives_its_context_and_ends_on_any_thread),
