@@ -71,7 +71,8 @@ static void read_content(buffer *text, json_object *content, const char *role, s
 // Those that templates read, or NULL. A template takes one that is present to be in use, so empty ones stay
 // out.
 static json_object *other_fields(json_object *message) {
-    static const char *const names[] = {"name", "tool_calls", "tool_call_id", "reasoning_content", NULL};
+    static const char *const names[] = {
+        "name", "tool_calls", "tool_call_id", "reasoning_content", "thinking", "reasoning", NULL};
     json_object *fields = NULL;
     for (const char *const *name = names; *name; name++) {
         json_object *value = field(message, *name);

@@ -28,9 +28,9 @@ static bool is_optional_call(json_object *choice_of_tool) {
 static void refuse_demands(json_object *request, refusal *r) {
     static const char *const calls[] = {"tool_choice", "function_call", NULL};
     static const char *const others[] = {
-        "audio",       "suffix",       "web_search_options", "grammar",        "json_schema",
-        "guided_json", "guided_regex", "guided_choice",      "guided_grammar", "structured_outputs",
-        NULL};
+        "audio",         "suffix",         "web_search_options", "moderation",
+        "grammar",       "json_schema",    "guided_json",        "guided_regex",
+        "guided_choice", "guided_grammar", "structured_outputs", NULL};
     for (const char *const *name = calls; *name; name++)
         if (!is_optional_call(field(request, *name)))
             refuse_field(r, *name, "a tool call cannot be forced; \"%s\" must be \"auto\" or \"none\"",

@@ -24,7 +24,7 @@ REPLY = "Good day, world END né!"
 REPLY_TOKENS = ["Good day, wor", "ld END n", "bytes:\\xc3", "bytes:\\xa9", "!"]
 TEMPLATE = (
     "{% for m in messages %}{% if m.content == 'forbidden' %}{{ raise_exception('Not that') }}{% endif %}"
-    "{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>' }}{% endfor %}"
+    "{{ m.thinking | default }}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 

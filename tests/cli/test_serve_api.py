@@ -194,6 +194,15 @@ def test_null_empty_default_and_bookkeeping_fields_are_accepted(server):
         assert server.ask(COMPLETIONS, request).body["choices"][0]["text"].startswith(REPLY)
 
 
+@pytest.mark.parametrize("name", ["reasoning_content", "thinking", "reasoning"])
+def test_the_template_sees_reasoning_under_any_of_its_names(server, name):
+    def prompt_tokens(**fields):
+        messages = [{"role": "assistant", "content": "a", **fields}, *HELLO]
+        return server.ask(CHAT, {"model": "greeter", "messages": messages}).body["usage"]["prompt_tokens"]
+
+    assert prompt_tokens(**{name: "xyz"}) == prompt_tokens() + 3
+
+
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
@@ -211,6 +220,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}
         (CHAT, "tool_choice", {"type": "function", "function": {"name": "look"}}, "forced"),
         (CHAT, "response_format", {"type": "json_object"}, "format"),
         (CHAT, "modalities", ["text", "audio"], "text only"),
+        (CHAT, "moderation", {"model": "any"}, "not supported"),
         (CHAT, "continue_final_message", True, "new turn"),
         (CHAT, "add_generation_prompt", False, "new turn"),
         (CHAT, "model", None, "required"),
