@@ -35,9 +35,9 @@ number_text number_text_of(double value) {
     return t;
 }
 
-double number_of_text(const char *text) {
+double number_of_text(const char *text, char **end) {
     locale_t previous = enter_c_locale();
-    double value = strtod(text, NULL);
+    double value = strtod(text, end);
     leave_c_locale(previous);
     return value;
 }

@@ -16,7 +16,7 @@ typedef struct number_text {
 number_text number_text_of(double value);
 
 // strtod as in the C locale.
-double number_of_text(const char *text);
+double number_of_text(const char *text, char **end);
 
 // How many of the first `size` bytes are whole, valid UTF-8 characters.
 size_t utf8_valid_length(const char *text, size_t size);

@@ -146,7 +146,7 @@ static json_object *take_number(parser *p) {
     size_t kept = p->scratch.count;
     if (!text_add(p->f, &p->scratch, start, (size_t)(p->at - start))) return NULL;
     const char *spelling = p->scratch.items + (p->scratch.count = kept);
-    if (p->at > whole_end) return made(p, json_object_new_double_s(number_of_text(spelling), spelling));
+    if (p->at > whole_end) return made(p, json_object_new_double_s(number_of_text(spelling, NULL), spelling));
     errno = 0;
     int64_t value = strtoll(spelling, NULL, 10);
     return made(p, errno && !negative ? json_object_new_uint64(strtoull(spelling, NULL, 10))

@@ -94,6 +94,8 @@ messages | map(attribute='tool_calls.0.function.name' if 0 else 'name', default=
 [messages[2]] | map(attribute='tool_calls.0.function.name') | first, 'y' if [] | select else 'n'
 nothing | default, nothing | d(1), none | default(1), '' | default(1, true), 0 | default(boolean=false)
 '42' | int, ' 4.7 ' | int, 'x' | int, 'x' | int(3), -2.9 | int, true | int, '1e3' | float, none | float
+['+5', '-007', '1_000', '1__0', '_1', '+ 5', '0x1A', '5 // 2', '', '.5e1', 'nan', '-inf'] | map('int') | list
+['+.5', '5.', '1_0.2_5', '-Inf', '0x1p3', 'nan(1)', '1e', '9' * 20, '0.' ~ '3' * 80] | map('float') | list
 d | tojson ;; messages | tojson(indent=2) ;; d | tojson(ensure_ascii=true, sort_keys=true)
 [[], {}, (1, 2), {1: none, none: 2}] | tojson(indent='\t', separators=(';', '=')), xs | tojson(indent=0)
 range(3) | list, range(5, 0, -2) | list, range(2, 1) | list, dict(d, b=2, **{'z': 1}), namespace(a=1).a
@@ -173,12 +175,22 @@ def test_what_jinja_refuses_is_refused(source):
     cases(
         """{% raw %}a{% endraw %} ;; {% with a = 1 %}{% endwith %} ;; {{ '%d' % 1 }} ;; {{ '{}'.format(1) }}
         {{ s | center }} ;; {{ range(*[1]) }} ;; {% for x in xs %}{{ loop.depth }}{% endfor %} ;; {{ 0x10 }}
-        {{ 99999999999999999999 }} ;; {% for x in xs recursive %}{% endfor %} ;; {{ '\\N{BULLET}' }}"""
+        {{ 99999999999999999999 }} ;; {% for x in xs recursive %}{% endfor %} ;; {{ '\\N{BULLET}' }}
+        {{ '99999999999999999999' | int }}"""
     ),
 )
 def test_jinja_that_treadle_lacks_is_an_error_and_never_other_text(source):
     assert by_jinja(source) is not None
     assert by_treadle(source) is None
+
+
+def test_a_given_integer_keeps_its_value_or_is_refused():
+    template = td.Template("{{ n }}")
+    for n in (2**63 - 1, 1 - 2**63):
+        assert template.render([], n=n) == str(n)
+    for n in (2**63, 10**30, -1 - 2**63):
+        with pytest.raises(ValueError, match="64 bits"):
+            template.render([], n=[n])
 
 
 def test_generation_blocks_and_the_date_are_as_in_transformers():

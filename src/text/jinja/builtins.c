@@ -146,6 +146,7 @@ static value or_default(const invocation *c) {
 static value to_number(const invocation *c) {
     if (c->self.kind == IS_UNDEFINED) return jinja_mismatch(c->m, c->builtin->name, c->self);
     value v = c->self.kind == IS_TEXT ? number_from_text(c->m, text_in(c->self)) : c->self;
+    if (c->builtin->variant != IS_FLOAT && v.kind == IS_FLOAT && !isfinite(v.number)) v = UNDEFINED;
     if (!is_numeric(v) && c->arguments[0].kind != IS_UNDEFINED) return c->arguments[0];
     if (!is_numeric(v)) v = integer_value(0);
     if (c->builtin->variant == IS_FLOAT) return float_value(number_in(v));

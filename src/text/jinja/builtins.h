@@ -65,4 +65,4 @@ value with_character(machine *m, value text, int32_t point);
 value lower_case(machine *m, value v);                                    // anything but text stays
 value replaced(machine *m, value text, span old, span new, int64_t most); // most < 0: all
 value split_text(machine *m, span text, span separator, int64_t most);
-value number_from_text(machine *m, span text); // undefined if it is none
+value number_from_text(machine *m, span text); // as Python's int, or else its float, or undefined

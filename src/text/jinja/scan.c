@@ -123,10 +123,11 @@ static bool pass_digits_after(scanner *s, size_t skipped) {
 static void scan_number(scanner *s) {
     const char *start = s->at;
     pass_digits_after(s, 0);
+    const char *whole_end = s->at;
     if (start[-1] != '.' && is_at(s, s->at, ".")) pass_digits_after(s, 1);
     if (is_at(s, s->at, "eE")) pass_digits_after(s, 1 + is_at(s, s->at + 1, "+-"));
     value number = number_from_text(s->m, (span){start, (size_t)(s->at - start)});
-    if (!is_numeric(number)) jinja_fail(s->m, "a number is malformed or too large");
+    if (s->at == whole_end && !is_whole(number)) jinja_fail(s->m, "an integer is too large for 64 bits");
     emit(s, LEXEME_LITERAL, number);
 }
 

@@ -1,6 +1,10 @@
 // The filters and methods of strings. A filter first prints whatever it is given.
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
 #include <utf8proc.h>
 
+#include "base/text.h"
 #include "text/jinja/builtins.h"
 
 static span own_text(const invocation *c) {
@@ -12,18 +16,26 @@ value with_character(machine *m, value text, int32_t point) {
     return with_text(m, text, (span){(char *)bytes, (size_t)utf8proc_encode_char(point, bytes)});
 }
 
+static bool is_digit_at(span text, size_t at) {
+    return at < text.length && isdigit((unsigned char)text.bytes[at]);
+}
+
+// Python allows an underscore between digits, and unlike C, no hexadecimal and no "nan(...)".
 value number_from_text(machine *m, span text) {
-    enum { LONGEST = 64, STEPS = 50 };
+    enum { STEPS = 50 };
     text = stripped(m, text, NONE, BOTH_ENDS);
-    if (text.length > LONGEST || !jinja_spend(m, STEPS)) return UNDEFINED;
-    json root = json_parse_if_valid(m->f, text.bytes, text.length);
-    value number = json_is(root, json_type_int) || json_is(root, json_type_double)
-                       ? value_from_json(m, root.value)
-                       : UNDEFINED;
-    json_release(root);
-    bool saturated =
-        number.kind == IS_INTEGER && (number.integer == INT64_MAX || number.integer == INT64_MIN);
-    return saturated ? UNDEFINED : number;
+    char *plain = jinja_spend(m, STEPS + text.length) ? jinja_allocate(m, text.length + 1) : NULL;
+    if (!plain) return UNDEFINED;
+    char *end = plain, *parsed;
+    for (size_t at = 0; at < text.length; at++)
+        if (text.bytes[at] != '_' || !is_digit_at(text, at - 1) || !is_digit_at(text, at + 1))
+            *end++ = text.bytes[at];
+    if (end == plain || strpbrk(plain, "xX(")) return UNDEFINED;
+    errno = 0;
+    int64_t whole = strtoll(plain, &parsed, 10);
+    if (parsed == end && !errno) return integer_value(whole);
+    double number = number_of_text(plain, &parsed);
+    return parsed == end ? float_value(number) : UNDEFINED;
 }
 
 enum { LOWER, UPPER, CAPITALISED, TITLED };

@@ -136,12 +136,19 @@ static value key_from_json(machine *m, const char *key) {
     return with_text(m, text, span_of(key));
 }
 
+// JSON's parsers give INT64_MIN for any integer below it too.
+static value integer_from_json(machine *m, json_object *source) {
+    int64_t whole = json_object_get_int64(source);
+    if (whole != INT64_MIN && json_object_get_uint64(source) <= INT64_MAX) return integer_value(whole);
+    return jinja_fail(m, "it is given an integer too large for 64 bits; give that as a string");
+}
+
 value value_from_json(machine *m, json_object *source) {
     value made = EMPTY(json_object_is_type(source, json_type_array) ? IS_LIST : IS_MAP);
     switch (json_object_get_type(source)) {
     case json_type_null: return NONE;
     case json_type_boolean: return boolean_value(json_object_get_boolean(source));
-    case json_type_int: return integer_value(json_object_get_int64(source));
+    case json_type_int: return integer_from_json(m, source);
     case json_type_double: return float_value(json_object_get_double(source));
     case json_type_string:
         return with_text(m, EMPTY(IS_TEXT),
