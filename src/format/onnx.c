@@ -3,13 +3,8 @@
 
 #include <inttypes.h>
 
-enum {
-    MODEL_GRAPH = 7,
-    GRAPH_NODE = 1,
-    GRAPH_WEIGHT = 5,
-    TENSOR_TYPE = 2,
-    TENSOR_RAW_DATA = 9
-}; // numbers of fields
+// The numbers of fields.
+enum { MODEL_GRAPH = 7, GRAPH_NODE = 1, GRAPH_WEIGHT = 5, TENSOR_TYPE = 2, TENSOR_RAW_DATA = 9 };
 
 static void add_tensor(wire_reader *r, td_tensor_file *file, span where) {
     spans raw = {0};

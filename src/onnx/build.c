@@ -220,8 +220,8 @@ static void take_attribute(builder *b, scope *s, onnx_node *node, const Wire__At
 
 static void add_node(builder *b, scope *s, const Wire__Node *from) {
     failure *f = &b->c->failure;
-    check_node_count(f, b->file->path,
-                     ++b->nodes_met); // functions that call each other twice make any number
+    // Functions that call each other twice make any number of nodes.
+    check_node_count(f, b->file->path, ++b->nodes_met);
     const Wire__Function *function = find_function(b, from);
     if (function) {
         write_out(b, s, from, function);

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "base/numbers.h"
 #include "expr/functions.h"
 #include "onnx/graph.h"
 
@@ -145,7 +146,7 @@ static void rewrite(td_context *c, onnx_node *node, const onnx_operator *replace
 }
 
 void recognise_pattern(td_context *c, onnx_node *node) {
-    for (const pattern *p = patterns; p < patterns + sizeof patterns / sizeof *patterns; p++) {
+    for (const pattern *p = patterns; p < patterns + LENGTH(patterns); p++) {
         attempt met;
         if (*p->formula != *node->op.name ||
             !meet_goals(c, (attempt){{{p->formula, node->outputs[0]}}, 1, .axis = NO_AXIS}, &met) ||

@@ -3,6 +3,7 @@
 
 #include "graph/capture.h"
 #include "onnx/walk.h"
+#include "ops/element.h"
 
 // An input or output of a plan. Between runs the plan is bound to the stand-in, and so holds no large tensor.
 typedef struct port {
@@ -52,11 +53,8 @@ static void forget_all_plans(td_context *c) {
 
 static bool serves(const entry *e, const td_onnx *model, td_tensor *const *inputs) {
     bool same = e->model == model->id;
-    for (size_t i = 0; same && i < td_onnx_input_count(model); i++) {
-        const td_shape *shape = &e->ports[i].shape;
-        same = shape->rank == td_rank(inputs[i]) &&
-               memcmp(shape->sizes, inputs[i]->layout.sizes, (size_t)shape->rank * sizeof(int64_t)) == 0;
-    }
+    for (size_t i = 0; same && i < td_onnx_input_count(model); i++)
+        same = layout_has_shape(&inputs[i]->layout, &e->ports[i].shape);
     return same;
 }
 

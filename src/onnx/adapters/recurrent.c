@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "onnx/adapter.h"
+#include "ops/element.h"
 
 enum { RNN = 1, GRU = 3, LSTM = 4 }; // the variants, and how many gates each has
 enum { X, WEIGHT, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
@@ -118,9 +119,7 @@ static td_tensor *part(td_context *c, const onnx_call *n, int input, int directi
         input == FIRST_HIDDEN || input == FIRST_CELL ? batch_second(c, n, n->in[input]) : n->in[input];
     if (!n->in[input]) return widened(c, td_zeros(c, td_dtype_of(n->in[X]), shape));
     x = td_slice(c, x, TD_AT(direction));
-    td_shape own = td_shape_of(x);
-    if (x &&
-        (own.rank != shape.rank || memcmp(own.sizes, shape.sizes, (size_t)own.rank * sizeof(int64_t)) != 0))
+    if (x && !layout_has_shape(&x->layout, &shape))
         return refuse(c, "input %d is %s, but each direction's part must be %s", input,
                       SHAPE_TEXT(n->in[input]), shape_text(shape.rank, shape.sizes).text);
     return widened(c, x);
