@@ -1,10 +1,7 @@
 // Layers: their values against plain ops, their gradients, and the tree that holds them.
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
-#include "support.h"
+#include "disk.h"
 #include "treadle/treadle.h"
 
 enum { WIDTH = 8, TOKENS = 5 };
@@ -47,10 +44,10 @@ static void a_perceptron_alternates_linear_layers_and_activations(void **state) 
     td_tensor *hidden = td_tanh(c, affine(c, x, td_layer_find(c, net, "mlp.0")));
     assert_close(c, td_forward(c, net, x, NULL), affine(c, hidden, td_layer_find(c, net, "mlp.2")), 1e-5);
 
-    const char *names[] = {"mlp.0.weight", "mlp.0.bias", "mlp.2.weight", "mlp.2.bias"};
+    const char *expected[] = {"mlp.0.weight", "mlp.0.bias", "mlp.2.weight", "mlp.2.bias"};
     assert_int_equal(td_map_count(td_layer_parameters(net)), 4);
     for (size_t i = 0; i < 4; i++)
-        assert_string_equal(td_map_name(td_layer_parameters(net), i), names[i]);
+        assert_string_equal(td_map_name(td_layer_parameters(net), i), expected[i]);
     td_network_destroy(c, net);
 }
 
@@ -210,8 +207,7 @@ static void dropout_needs_a_generator(void **state) {
 
 static void saved_parameters_come_back_or_nothing_changes(void **state) {
     td_context *c = *state;
-    char path[] = "/tmp/treadle-layer-XXXXXX";
-    close(mkstemp(path));
+    const char *path = "saved.safetensors";
     td_layer *first = new_network(c, 1), *second = new_network(c, 2);
     add_perceptron(c, first, NULL);
     add_perceptron(c, second, NULL);
@@ -228,7 +224,6 @@ static void saved_parameters_come_back_or_nothing_changes(void **state) {
     assert_close(c, td_forward(c, second, x, NULL), before, 0);
     td_network_destroy(c, first);
     td_network_destroy(c, second);
-    remove(path);
 }
 
 static void a_refusal_inside_a_network_names_its_layer(void **state) {
@@ -291,7 +286,7 @@ int main(void) {
         CONTEXT_TEST(sequences_in_one_batch_do_not_see_each_other),
         CONTEXT_TEST(a_custom_layer_trains_unless_frozen),
         CONTEXT_TEST(dropout_needs_a_generator),
-        CONTEXT_TEST(saved_parameters_come_back_or_nothing_changes),
+        DISK_TEST(saved_parameters_come_back_or_nothing_changes),
         CONTEXT_TEST(a_refusal_inside_a_network_names_its_layer),
         CONTEXT_TEST(wrong_arguments_are_named),
         cmocka_unit_test(failed_allocations_leak_nothing),
