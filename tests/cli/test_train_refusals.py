@@ -78,7 +78,7 @@ def test_a_run_too_large_for_its_cgroup(treadle, folder, limit, used, prefix):
     mock = f"""mount -t tmpfs none /sys/fs/cgroup
         echo 900000000 >/sys/fs/cgroup/{limit}
         echo 800000000 >/sys/fs/cgroup/{used}
-        printf '{prefix}active_file 15000000\\n{prefix}inactive_file 5000000\\n' >/sys/fs/cgroup/memory.stat"""
+        printf '{prefix}%s\\n' 'active_file 15000000' 'inactive_file 5000000' >/sys/fs/cgroup/memory.stat"""
     large = ["--layers", 4, "--dim", 512, "--steps", 1]
     message = refusal_with_own_mounts(treadle, mock, "train", "text.txt", "--out", "out", *large)
     assert "memory" in message and "120 MB" in message
