@@ -106,6 +106,18 @@ static void a_nan_reaches_only_the_windows_that_hold_it(void **state) {
                  0);
 }
 
+static void an_infinity_keeps_its_sign_and_large_values_do_not_overflow(void **state) {
+    td_context *c = *state;
+    const layer *l = &layers[1];
+    td_tensor *x = image_for(c, l), *weight = td_multiply(c, weight_for(c, l), td_scalar(c, 0.01));
+    td_set(c, x, TD_INDEX(0, 5, 6, 3), INFINITY);
+    td_set(c, x, TD_INDEX(0, 7, 1, 1), 3e38);
+    td_set(c, x, TD_INDEX(0, 7, 1, 2), 3e38);
+    td_tensor *scale = td_scalar(c, 1e-37), *y = td_conv(c, x, weight, options_of(l));
+    assert_close(c, td_arctan(c, td_multiply(c, y, scale)),
+                 td_arctan(c, td_multiply(c, by_loop(c, l, x, weight), scale)), 1e-5);
+}
+
 static td_tensor *block(td_context *c, td_tensor *x, td_tensor *weight, td_conv_options o,
                         td_tensor *residual) {
     return td_relu(c, td_add(c, td_conv(c, x, weight, o), residual));
@@ -241,6 +253,7 @@ int main(void) {
         CONTEXT_TEST(convolution_agrees_with_a_loop),
         CONTEXT_TEST(kernels_agree_with_products_of_copied_windows),
         CONTEXT_TEST(a_nan_reaches_only_the_windows_that_hold_it),
+        CONTEXT_TEST(an_infinity_keeps_its_sign_and_large_values_do_not_overflow),
         CONTEXT_TEST(a_plan_runs_bias_residual_and_activation_inside_the_product),
         CONTEXT_TEST(a_clip_inside_the_product_gives_the_element_ops_values),
         CONTEXT_TEST(a_layer_writes_the_next_ones_padded_image_where_its_readers_can_follow),

@@ -7,6 +7,9 @@
 // place of 9.
 #include "device/cpu/kernels/winograd.h"
 
+#include <math.h>
+
+#include "device/cpu/element/masks.h"
 #include "device/cpu/kernels/interpreter.h"
 #include "device/cpu/kernels/windows.h"
 #include "device/cpu/tilings/encoded.h"
@@ -161,6 +164,37 @@ INLINE void transform_sums(float *to, const float *sums, int64_t count, bool low
         }
 }
 
+// A vector of results as the plain sum over their window, from lane `lane` of the panel at `output`.
+static vec summed_directly(const job *j, int64_t number, int64_t output, int64_t lane) {
+    const operand *image = &j->launch->inputs[0];
+    const int64_t *strides = image->layout->strides;
+    int64_t start;
+    find_window_starts(j->launch, (share){number, number + 1}, &start);
+    const float *weights = (const float *)filter_taps(j, output, 0).data + lane;
+    vec sum = {0};
+    for (int tap = 0; tap < TAPS; tap++) {
+        const float *x =
+            (const float *)operand_data(image) + start + tap / 3 * strides[3] + tap % 3 * strides[4];
+        for (int64_t channel = 0; channel < j->channels; channel++, weights += PANEL)
+            sum = vec_fma(vec_splat(x[channel]), vec_load(weights), sum);
+    }
+    return sum;
+}
+
+// The transforms take an infinity from itself, and may overflow where the sum does not. So a result that is
+// not finite is formed again.
+static void finish_results(const job *j, share rows, share outputs) {
+    float *results = j->space->results;
+    for (int64_t row = rows.first; row < rows.end; row++)
+        for (int64_t lane = 0; lane < outputs.end - outputs.first; lane += LANES) {
+            float *y = results + (row - rows.first) * PANEL + lane;
+            ivec finite = vec_abs(vec_load(y)) < INFINITY;
+            if (__builtin_expect(any_set(~finite), 0))
+                vec_store(y, vec_select(finite, vec_load(y), summed_directly(j, row, outputs.first, lane)));
+        }
+    finish_windows(j->launch, 0, float_rows(results, PANEL), rows, outputs, j->space->interpreter);
+}
+
 // Results gather while they follow each other, and then pass through the epilogue together.
 static void finish_patches(const job *j, share outputs) {
     workspace *s = j->space;
@@ -172,8 +206,7 @@ static void finish_patches(const job *j, share outputs) {
         for (int lower = 0; lower < 2 && at.row < j->height; lower++, at.row++) {
             int64_t first = result_number(j, at);
             if (first != gathered.end) {
-                finish_windows(j->launch, 0, float_rows(s->results, PANEL), gathered, outputs,
-                               s->interpreter);
+                finish_results(j, gathered, outputs);
                 gathered.first = first;
             }
             float *to = s->results + (first - gathered.first) * PANEL;
@@ -181,7 +214,7 @@ static void finish_patches(const job *j, share outputs) {
             gathered.end = first + smaller(2 * count, j->width - at.column);
         }
     }
-    finish_windows(j->launch, 0, float_rows(s->results, PANEL), gathered, outputs, s->interpreter);
+    finish_results(j, gathered, outputs);
 }
 
 // With fewer channels or a smaller image, the transforms cost what the products save.
