@@ -132,25 +132,49 @@ static bool take_digits(parser *p) {
     return p->at > start;
 }
 
-// An integer saturates at 64 bits. Any other number keeps its spelling, to be written again as it was.
+// Past 64 bits its value saturates, but it keeps its digits, since a record may use it as text.
+static json_object *integer_spelled(const char *spelling) {
+    errno = 0;
+    json_object *value;
+    if (*spelling == '-') {
+        int64_t whole = strtoll(spelling, NULL, 10);
+        if (!errno) return json_object_new_int64(whole);
+        value = json_object_new_int64(INT64_MIN);
+    } else {
+        uint64_t whole = strtoull(spelling, NULL, 10);
+        if (!errno)
+            return whole > INT64_MAX ? json_object_new_uint64(whole) : json_object_new_int64((int64_t)whole);
+        value = json_object_new_uint64(UINT64_MAX);
+    }
+    char *digits = value ? strdup(spelling) : NULL;
+    if (!digits) {
+        json_object_put(value);
+        return NULL;
+    }
+    json_object_set_serializer(value, json_object_userdata_to_json_string, digits, json_object_free_userdata);
+    return value;
+}
+
+// A fraction keeps its spelling, to be written again as it was, unless that is no JSON, as "1." is not.
 static json_object *take_number(parser *p) {
     const char *start = p->at;
     bool negative = take(p, '-');
     if (take_word(p, "infinity")) return made(p, json_object_new_double(negative ? -INFINITY : INFINITY));
     if (!take_digits(p)) return reject(p, "a value was expected");
     const char *whole_end = p->at;
-    if (take(p, '.')) take_digits(p);
+    if (start[negative] == '0' && whole_end - start > 1 + negative)
+        return reject(p, "a number has a leading zero; remove it, or put the number in quotes");
+    bool has_bare_point = take(p, '.') && !take_digits(p);
     if (take_word(p, "e+") || take_word(p, "e-") || take_word(p, "e"))
         if (!take_digits(p)) return reject(p, "an exponent has no digits");
 
     size_t kept = p->scratch.count;
     if (!text_add(p->f, &p->scratch, start, (size_t)(p->at - start))) return NULL;
     const char *spelling = p->scratch.items + (p->scratch.count = kept);
-    if (p->at > whole_end) return made(p, json_object_new_double_s(number_of_text(spelling, NULL), spelling));
-    errno = 0;
-    int64_t value = strtoll(spelling, NULL, 10);
-    return made(p, errno && !negative ? json_object_new_uint64(strtoull(spelling, NULL, 10))
-                                      : json_object_new_int64(value));
+    if (p->at == whole_end) return made(p, integer_spelled(spelling));
+    double value = number_of_text(spelling, NULL);
+    return made(p,
+                has_bare_point ? json_object_new_double(value) : json_object_new_double_s(value, spelling));
 }
 
 static json_object *take_value(parser *p, int depth);

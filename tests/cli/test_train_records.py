@@ -234,6 +234,12 @@ def test_a_blank_reply_is_trained_only_if_it_calls_a_tool(treadle, home, tmp_pat
     assert (found["train_records"], found["unanswered"]) == (1 + trained, 1 - trained)
 
 
+@pytest.mark.parametrize("answer", [4, -0.5, 2**64, -(3**50)])
+def test_a_number_is_trained_with_all_its_digits(treadle, home, tmp_path, answer):
+    data = write(tmp_path / "sums.jsonl", [{"prompt": "Q", "completion": answer}])
+    assert marked(dry_run(treadle, data, home / "bytes")) == f"Q[{answer}<|endoftext|>]"
+
+
 def test_the_default_context_fits_all_but_a_rare_giant(treadle, home, tmp_path):
     records = [chat("Hi", "y" * (i % 130)) for i in range(300)]
     assert dry_run(treadle, write(tmp_path / "a.jsonl", records), home / "marked")["data"]["cut"] == 0

@@ -53,6 +53,16 @@ static void what_people_leave_in_edited_files_is_read(void **state) {
                       "[\"\xEF\xBF\xBDx\xEF\xBF\xBD\xEF\xBF\xBD\xC3\xA9\",18446744073709551615,0,{},[]]");
 }
 
+static void numbers_are_written_again_as_the_same_numbers(void **state) {
+    const char *text =
+        "[265252859812191058636308480000000,-9223372036854775809,-9223372036854775808,0,-0.50]";
+    json root = parse(*state, text);
+    assert_string_equal(json_object_get_string(json_item(root, 0).value),
+                        "265252859812191058636308480000000");
+    assert_formats_as(root, text);
+    assert_formats_as(parse(*state, "[10000., -1.e2]"), "[10000.0,-100.0]");
+}
+
 static void syntax_errors_give_the_line_and_the_cause(void **state) {
     td_context *c = *state;
     static const char *const cases[][2] = {
@@ -62,6 +72,8 @@ static void syntax_errors_give_the_line_and_the_cause(void **state) {
         {"{}\n{}", "config.json:2: not valid JSON: more follows"},
         {"[1,,2]", "a value was expected"},
         {"[1e]", "no digits"},
+        {"[00501]", "leading zero"},
+        {"[-01.5]", "leading zero"},
         {"{\"a\" 1}", "a colon"},
         {"\"\\u12x4\"", "wrong escape"},
         {" \n", "empty"},
@@ -164,6 +176,7 @@ int main(void) {
         DISK_TEST(what_python_writes_is_read),
         DISK_TEST(keys_keep_their_zero_characters),
         DISK_TEST(what_people_leave_in_edited_files_is_read),
+        DISK_TEST(numbers_are_written_again_as_the_same_numbers),
         DISK_TEST(syntax_errors_give_the_line_and_the_cause),
         DISK_TEST(field_errors_name_the_file_and_the_field),
         DISK_TEST(values_are_written_as_python_writes_them),
