@@ -20,6 +20,10 @@
 #define LATE_CHECKPOINTS 10
 #define LEAST_FALL_SHARE 0.1 // of the steps made: what a cut leaves for the rate to fall in
 
+// Work that takes this long, and this many times as long as usual, was paused, as by Ctrl-Z.
+#define PAUSE_SECONDS 1.0
+#define PAUSE_RATIO 3
+
 #define FILE_SECONDS 0.005 // to sync and rename, on a solid-state disk
 #define DISK_BYTES_A_SECOND 4e8
 #define SAMPLE_SECONDS_A_PARAMETER 5e-8 // to load the model afterwards and try it
@@ -81,7 +85,23 @@ void pace_rehearse(td_context *c, td_run *run, double flops_a_second) {
 // The expectation counts as a few steps, so that one slow step does not swing the result.
 static double seconds_a_step(const td_run *run) {
     double weight = run->step_seconds < 1 ? 4 : 0.5;
-    return (run->timed_seconds + weight * run->step_seconds) / ((double)run->timed_steps + weight);
+    double working = run->timed_seconds - run->paused_seconds;
+    return (working + weight * run->step_seconds) / ((double)run->timed_steps + weight);
+}
+
+// A pause uses up the run's time, but is not expected again: a cut cannot be undone. `usual` is 0 if unknown.
+static double without_pause(double seconds, double usual) {
+    return usual > 0 && seconds > PAUSE_SECONDS ? fmin(seconds, PAUSE_RATIO * usual) : seconds;
+}
+
+void pace_count_step(td_run *run, double seconds) {
+    run->paused_seconds += seconds - without_pause(seconds, run->timed_steps ? seconds_a_step(run) : 0);
+    run->timed_seconds += seconds;
+    run->timed_steps++;
+}
+
+void pace_count_validation(td_run *run, double seconds) {
+    run->scoring_seconds = without_pause(seconds, run->scoring_seconds);
 }
 
 static double saving_seconds(double parameters, int copies) {

@@ -87,8 +87,7 @@ static void take_step(td_context *c, td_run *run) {
     bool stepped = trainer_step_on(c, run->trainer, run->data, next_rate(run));
     run->crew.parted = run->trainer->stepper.crew.parted;
     if (!stepped) return;
-    run->timed_seconds += system_seconds() - start;
-    run->timed_steps++;
+    pace_count_step(run, system_seconds() - start);
     run->timed_tokens += (double)run->trainer->tokens;
     run->state.tokens += run->trainer->tokens;
     run->state.last = run->trainer->stepper.last;
@@ -112,7 +111,7 @@ static double validate(td_context *c, td_run *run) {
     run_state *state = &run->state;
     double start = system_seconds();
     double loss = score_validation(c, run);
-    run->scoring_seconds = system_seconds() - start;
+    pace_count_validation(run, system_seconds() - start);
     if (!check_loss(c, run, "validation loss", loss)) return NAN;
     state->validated_step = state->last.number;
     if (state->best_step == 0 || loss < state->best_loss) {

@@ -61,6 +61,7 @@ struct td_run {
     bool was_cut;             // it has fewer steps than its checkpoint says, so another is due
     int64_t timed_steps;      // this process's steps, and the time they took
     double timed_seconds, timed_tokens;
+    double paused_seconds;  // of timed_seconds: what says nothing of the steps to come
     double scoring_seconds; // of the last validation; 0 before the first
 };
 
@@ -115,6 +116,10 @@ double pace_of_machine(td_context *c, td_precision precision);
 
 // Sets run->step_seconds, before the first step. `flops_a_second` is 0 if the machine has not been measured.
 void pace_rehearse(td_context *c, td_run *run, double flops_a_second);
+
+// Each takes note of the time that one has just taken.
+void pace_count_step(td_run *run, double seconds);
+void pace_count_validation(td_run *run, double seconds);
 
 // The time until the run's end if it has `steps` in all, with its validations and saving.
 double pace_seconds_left(const td_run *run, int64_t steps);

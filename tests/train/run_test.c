@@ -146,6 +146,26 @@ static void a_late_run_by_the_clock_is_cut_and_still_resumes_exactly(void **stat
     assert_int_equal(hash_of_folder("broken"), hash_of_folder("unbroken"));
 }
 
+// As if the process had been stopped for most of its hour, in a step after its first checkpoint.
+static void pause_in_a_step(const td_run_progress *progress, void *user) {
+    td_run *run = *(td_run **)user;
+    if (progress->step.number != 20) return;
+    run->started -= 3000;
+    pace_count_step(run, 3000);
+}
+
+static void a_pause_cuts_no_steps_that_still_fit(void **state) {
+    td_context *c = *state;
+    put_texts();
+    td_run *run;
+    td_run_options options = hour_long_run("paused");
+    options.on_step = pause_in_a_step, options.user = (void *)&run;
+    run = td_run_prepare(c, options);
+    int64_t planned = td_run_describe(run).settings.steps;
+    assert_int_equal(td_run_train(c, run).steps, planned);
+    td_run_destroy(c, run);
+}
+
 static void a_run_that_cannot_fit_writes_nothing(void **state) {
     td_context *c = *state;
     put_texts();
@@ -194,6 +214,7 @@ int main(void) {
         DISK_TEST(a_run_resumes_exactly_after_any_failed_write),
         DISK_TEST(a_cancelled_run_saves_and_resumes_exactly),
         DISK_TEST(a_late_run_by_the_clock_is_cut_and_still_resumes_exactly),
+        DISK_TEST(a_pause_cuts_no_steps_that_still_fit),
         DISK_TEST(a_run_that_cannot_fit_writes_nothing),
         DISK_TEST(of_two_prepared_runs_only_the_first_gets_the_folder),
         FOLDER_TEST(resuming_survives_failed_allocations),
