@@ -62,6 +62,7 @@ static td_tensor *spread_over(td_context *c, td_tensor *factors, const td_tensor
 
 // The length has no prime factor above LARGEST_RADIX.
 static td_tensor *by_factors(td_context *c, td_tensor *x, transform t, extras e) {
+    if (!context_ok(c)) return NULL;
     int64_t a = smaller((int64_t)sqrt((double)t.length), LONGEST_FOURIER);
     while (t.length % a != 0)
         a--;
@@ -75,7 +76,6 @@ static td_tensor *by_factors(td_context *c, td_tensor *x, transform t, extras e)
     x = columns_of(c, x, a, b);
     e = (extras){spread_over(c, columns_of(c, e.factors, a, b), x), t.length};
     x = swapped(c, at_once(c, x, (transform){a, a, 2, t.sign, 1}, e));
-    if (!context_ok(c)) return NULL;
     x = by_factors(c, x, (transform){b, rows, t.parts, t.sign, t.scale}, (extras){.signals_last = true});
     return td_narrow(c, td_reshape(c, swapped(c, x), shape), SAMPLES, 0, t.frequencies);
 }
