@@ -96,7 +96,7 @@ static value extended(machine *m, value v, const void *more, size_t count, size_
     const room *r = v.room;
     if (!r || r->owner != m || r->end != v.bytes + had || (size_t)(r->limit - r->end) < extra)
         v = moved(m, v, had, 2 * had + extra);
-    if (failed(m->f)) return v;
+    if (failed(m->f) || !v.room) return v;
     v.room->end = mempcpy(v.room->end, more, extra);
     v.count += count;
     return v;

@@ -127,7 +127,7 @@ static void run_blocks(const worker *w, const launch *l, const space *s) {
     int64_t block[TD_MAX_RANK] = {0}, counts[TD_MAX_RANK];
     int64_t wanted = clamped(round_up(points / (4 * w->team->count), 1024), 1024, BLOCK_POINTS);
     int64_t widest = s->crossed ? larger(CROSSED_SIDE, round_down(wanted / s->axes[1].size, 64)) : wanted;
-    for (int i = 0; i < s->rank; i++) {
+    for (int i = 0; i < 2 || i < s->rank; i++) {
         int64_t limit = i == 0   ? widest
                         : i == 1 ? round_up(divide_up(wanted, block[0]), s->crossed ? 64 : 1)
                                  : 1;
@@ -141,7 +141,7 @@ static void run_blocks(const worker *w, const launch *l, const space *s) {
     int64_t each = larger(wanted / (block[0] * smaller(block[1], s->axes[1].size)), 1); // blocks in a task
     for (int64_t task; (task = team_next(w->team, divide_up(total, each))) >= 0;) {
         int64_t start[TD_MAX_RANK] = {0}, rest = task * each;
-        for (int i = 0; rest > 0; rest /= counts[i++])
+        for (int i = 0; i < s->rank && rest > 0; rest /= counts[i++])
             start[i] = rest % counts[i] * block[i];
         for (int64_t left = smaller(each, total - task * each); left > 0; left--) {
             run_block(w, l, s, start, smaller(block[1], s->axes[1].size - start[1]),

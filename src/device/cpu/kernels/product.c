@@ -258,7 +258,7 @@ static void run_nest(worker *w, nest *n, int64_t batch, const launch *l, const o
     tiling_begin(n->tiling);
     int64_t each = n->chunks * n->runs, located = -1;
     for (int64_t task; (task = team_next(w->team, batch * each)) >= 0;) {
-        if (l && task / each != located)
+        if (l && (located < 0 || task / each != located))
             (n->convolution ? locate_group : locate)(&p.at, l, located = task / each);
         run_task(&p, task % each);
     }
