@@ -216,7 +216,7 @@ def test_kernels(treadle, body, words):
         ("a.csv", 'text\na\n"', "a.csv:3: a cell is larger than the limit of 64 MiB"),
         ("a.csv", "a," * MIB, "a.csv:1: the header does not end within the limit of 256 KiB"),
         ("a.jsonl", json.dumps(chat(*"QA" * 5001)) + "\n", "a.jsonl:1: the record has 10002 messages"),
-        ("a.jsonl", '{"text": ' + "[" * 999 + "\n", "limit of 128 levels"),
+        ("a.jsonl", '{"text": ' + "[" * 999 + "]" * 999 + "}\n", "limit of 128 levels"),
     ],
     ids=lambda value: value[-20:],
 )

@@ -34,7 +34,8 @@ def out(tmp_path):
 
 def start(treadle, *arguments, until):
     """Starts a run, and returns once it has logged that many steps or ended."""
-    command = [treadle.path, "train", *map(str, arguments), "--json", "--log-every", "1"]
+    command = ["env", "--default-signal"]  # the tests may be running under nohup
+    command += [treadle.path, "train", *map(str, arguments), "--json", "--log-every", "1"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     for _ in range(until):
         process.stdout.readline()
