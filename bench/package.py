@@ -23,6 +23,7 @@ from running import SMALL
 from workers import PYTORCH_ENVIRONMENT
 
 Call = Callable[[], float]
+THANK_YOU_VERY = [19503, 346, 1035]  # what follows is not in doubt, even in bf16
 
 
 class Side:
@@ -65,7 +66,8 @@ class Treadle(Side):
         self.model = treadle.Model.load(self.published)
 
     def load(self, _: int) -> Call:
-        return lambda: self.td.Model.load(self.published).generate([100], max_tokens=1, temperature=0).ids[0]
+        load = self.td.Model.load
+        return lambda: load(self.published).generate(THANK_YOU_VERY, max_tokens=1, temperature=0).ids[0]
 
     def generate(self, prompt: int) -> Call:
         ids = self.model.tokenize(self.corpus[: 10 * prompt])[:prompt]
@@ -142,7 +144,8 @@ class Peers(Side):
     def load(self, _: int) -> Call:
         def call() -> float:
             with self.torch.inference_mode():
-                return int(self.open_model(self.torch.bfloat16)(self.torch.tensor([[100]])).logits.argmax())
+                model = self.open_model(self.torch.bfloat16)
+                return int(model(self.torch.tensor([THANK_YOU_VERY])).logits[0, -1].argmax())
 
         return call
 
