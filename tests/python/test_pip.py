@@ -25,7 +25,7 @@ def test_pip_installs_from_a_git_url(tmp_path):
 
     # One set of kernels, unoptimised, proves the packaging at a small part of the cost.
     kernels = "neon" if platform.machine() == "aarch64" else "generic"
-    cheap = [f"-Ccmake.define.TREADLE_KERNELS={kernels}", "-Ccmake.build-type=None"]
+    cheap = [f"cmake.define.TREADLE_KERNELS={kernels}", "cmake.build-type=None"]
     python = tmp_path / "environment/bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", python.parents[1])
     run(
@@ -35,7 +35,7 @@ def test_pip_installs_from_a_git_url(tmp_path):
         "--python",
         python,
         "install",
-        *cheap,
+        *(f"--config-settings={setting}" for setting in cheap),
         f"git+file://{tmp_path}/treadle",
         env=CLEAN,
     )
