@@ -127,13 +127,14 @@ SUBJECTS = {
     "minilm": Subject(
         minilm, sentence_inputs, [(1, 1), (1, 7), (3, 5), (4, 130)], [(1, 16), (1, 128), (16, 64), (2, 512)]
     ),
-    # An activation that is rounded the other way moves by a 255th of its tensor's range.
+    # An activation that is rounded the other way moves by a 255th of its tensor's range. ONNX Runtime's own
+    # results, with and without its optimisations, are 4e-2 apart.
     "minilm-int8": Subject(
         partial(minilm, file="model_quantized"),
         sentence_inputs,
         [(1, 7), (4, 130)],
         [(1, 16), (16, 64)],
-        5e-2,
+        1e-1,
     ),
     "resnet18": Subject(resnet18, image_inputs, [(1, 224), (3, 224)], [(1, 224), (8, 224)]),
     "mobilenet": Subject(mobilenet, image_inputs, [(1, 224), (3, 224)], [(1, 224), (8, 224)]),
