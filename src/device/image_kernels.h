@@ -3,6 +3,7 @@
 // otherwise, operands are contiguous f32. Those marked ? may be absent.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define IMAGE_KERNELS(X)                                                                                     \
@@ -25,6 +26,11 @@ typedef struct channel_norm_options {
     int64_t groups;
     double epsilon;
 } channel_norm_options;
+
+// A batch norm of vectors. Its dweight and dbias are summed already, as [1, channels].
+static inline bool norm_is_by_columns(const channel_norm_options *o, int64_t area) {
+    return o->groups == 0 && area == 1;
+}
 
 // FOURIER: x [..., signals, samples, parts], factors? -> the first frequencies of each signal's transform,
 // [..., signals, frequencies, parts]. Any strides. Parts are the real and, if there are two, the imaginary.

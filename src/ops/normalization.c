@@ -38,10 +38,11 @@ static int64_t area_of(const td_tensor *x) {
     return area;
 }
 
-static bool has_kernel(const td_context *c, const norm *n) {
+static bool has_kernel(const td_context *c, const norm *n, int64_t groups) {
     enum { SHORTEST_LINE = 8 }; // of one channel of one example, that the kernel is quick on
     return c->device->has_image_kernels && td_dtype_of(n->x) != TD_F64 && td_count(n->x) > 0 &&
-           area_of(n->x) >= SHORTEST_LINE;
+           (area_of(n->x) >= SHORTEST_LINE ||
+            norm_is_by_columns(&(channel_norm_options){groups}, area_of(n->x)));
 }
 
 static td_tensor *as_result(td_context *c, const norm *n, td_tensor *y) {
@@ -70,9 +71,10 @@ static void channel_norm_gradient(td_context *c, gradient_call *call) {
     const int64_t *sizes = call_input_layout(call, 0)->sizes;
     td_tensor *inputs[] = {td_contiguous(c, call_gradient(call, 0)), call_input(c, call, 0),
                            call_input(c, call, 1), call_output(c, call, 1), call_output(c, call, 2)};
-    td_tensor *gradients[3];
-    for (int i = 0; i < 3; i++)
-        gradients[i] = tensor_new(c, TD_F32, i ? 2 : 3, sizes);
+    int64_t lines[] = {norm_is_by_columns(call_options(call), sizes[2]) ? 1 : sizes[0], sizes[1]};
+    td_tensor *gradients[3] = {tensor_new(c, TD_F32, 3, sizes)};
+    for (int i = 1; i < 3; i++)
+        gradients[i] = tensor_new(c, TD_F32, 2, lines);
     op_launch(c, &o, call_options(call), inputs, 5, gradients, 3);
     for (int i = 0; i < 3; i++)
         call_give(c, call, i, gradients[i]);
@@ -101,7 +103,7 @@ static td_tensor *run_kernel(td_context *c, const norm *n, int64_t groups, td_te
 // A plan does better to fuse element ops into the layer before.
 static td_tensor *by_running_statistics(td_context *c, norm n, const td_batch_norm_options *o,
                                         td_shape channels) {
-    if (!has_kernel(c, &n) || td_is_capturing(c) || !layout_is_contiguous(&n.x->layout) ||
+    if (!has_kernel(c, &n, channels.sizes[0]) || td_is_capturing(c) || !layout_is_contiguous(&n.x->layout) ||
         tape_wants(c, TENSORS(n.x, n.weight, n.bias, o->mean, o->variance)))
         return normalise(c, &n, as_wide_float(c, n.x), td_reshape(c, o->mean, channels),
                          td_reshape(c, o->variance, channels), channels);
@@ -143,7 +145,7 @@ td_tensor *td_batch_norm(td_context *c, td_tensor *x, td_tensor *weight, td_tens
     if (options.mean && !options.training)
         return end_op(c, scope, FRESH, by_running_statistics(c, n, &options, channels));
     td_tensor *y, *statistics[2];
-    if (has_kernel(c, &n)) {
+    if (has_kernel(c, &n, 0)) {
         y = run_kernel(c, &n, 0, NULL, statistics);
     } else {
         td_tensor *wide = as_wide_float(c, x);
@@ -162,7 +164,8 @@ td_tensor *td_batch_norm(td_context *c, td_tensor *x, td_tensor *weight, td_tens
 static td_tensor *by_groups(td_context *c, const norm *n, int64_t groups, int64_t width) {
     int64_t area = area_of(n->x);
     td_scope scope = td_scope_begin(c);
-    if (has_kernel(c, n)) return end_op(c, scope, FRESH, run_kernel(c, n, groups, NULL, (td_tensor *[2]){0}));
+    if (has_kernel(c, n, groups))
+        return end_op(c, scope, FRESH, run_kernel(c, n, groups, NULL, (td_tensor *[2]){0}));
     td_tensor *x = td_reshape(c, as_wide_float(c, n->x), TD_SHAPE(td_size(n->x, 0), groups, width, area));
     td_reduce_options group = {TD_AXES(2, 3), true};
     td_tensor *mean = td_mean(c, x, group), *variance = td_variance(c, x, 0, group);

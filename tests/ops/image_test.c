@@ -46,6 +46,19 @@ static void norms_agree_with_reductions(void **state) {
     }
 }
 
+static void a_batch_of_vectors_is_normalised_by_columns(void **state) {
+    td_context *c = *state;
+    static const td_shape batches[] = {{2, {5, 1}}, {2, {40, 19}}, {2, {9, 600}}, {4, {12, 256, 1, 1}}};
+    for (const td_shape *shape = batches; shape < batches + 4; shape++) {
+        td_shape channels = TD_SHAPE(shape->sizes[1]);
+        assert_kernels_agree(c, normalised, &(int64_t){0}, 2e-5, any_view_of(c, noisy(c, *shape)),
+                             noisy(c, channels), noisy(c, channels));
+    }
+    td_tensor *far = td_add(c, noisy(c, TD_SHAPE(9000, 3)), td_scalar(c, 1000));
+    assert_close(c, normalised(c, (td_tensor *[3]){far}, &(int64_t){0}),
+                 normalised(c, (td_tensor *[3]){td_cast(c, far, TD_F64)}, &(int64_t){0}), 1e-4);
+}
+
 static td_tensor *by_running_statistics(td_context *c, td_tensor *const *inputs, const void *user) {
     (void)user;
     td_batch_norm_options statistics = {inputs[1], td_exp(c, inputs[1])};
@@ -98,6 +111,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(pools_agree_with_reductions),
         CONTEXT_TEST(norms_agree_with_reductions),
+        CONTEXT_TEST(a_batch_of_vectors_is_normalised_by_columns),
         CONTEXT_TEST(inference_gives_the_same_bits_tracked_or_not),
         CONTEXT_TEST(a_large_mean_leaves_the_spread),
         CONTEXT_TEST(resizing_agrees_with_sums_of_slices),

@@ -1,11 +1,12 @@
-// Batch, group and instance norms. A task is one set of values that share their statistics, which stays in
-// the cache from pass to pass.
+// Batch, group and instance norms. A task is one set of values that share their statistics, or a strip of
+// such sets, which stays in the cache from pass to pass.
 #include <math.h>
 
 #include "device/cpu/cpu.h"
 #include "device/cpu/vector/vector.h"
 
 enum { AHEAD = 1024 }; // floats
+enum { STRIP = 256 };  // columns
 enum { RUN = 2048 };   // elements that are summed in f32, before their sum joins the others in f64
 
 // A line is one channel of one example. Those of a set are `count` lines from `first`, `step` apart.
@@ -132,14 +133,84 @@ static void differentiate_set(const launch *l, int64_t number) {
     }
 }
 
+// In a batch of vectors each set is a column, and a task is a strip of them.
+typedef struct strip {
+    int64_t first, width, rows, pitch;
+} strip;
+
+static float *row_of(const operand *o, strip s, int64_t row) {
+    return (float *)operand_data(o) + row * s.pitch + s.first;
+}
+
+static void normalise_strip(const launch *l, strip s) {
+    double sums[STRIP] = {0}, squares[STRIP] = {0};
+    float means[STRIP], scales[STRIP], biases[STRIP];
+    const float *guesses = row_of(l->inputs, s, 0);
+    for (int64_t row = 0; row < s.rows; row++) {
+        const float *x = row_of(l->inputs, s, row);
+        for (int64_t i = 0; i < s.width; i++) {
+            double term = x[i] - guesses[i];
+            sums[i] += term, squares[i] += term * term;
+        }
+    }
+    for (int64_t i = 0; i < s.width; i++) {
+        set column = set_at(l, s.first + i);
+        double offset = sums[i] / (double)s.rows;
+        float variance = (float)(squares[i] / (double)s.rows - offset * offset);
+        row_of(&l->outputs[1], s, 0)[i] = means[i] = (float)(guesses[i] + offset);
+        row_of(&l->outputs[2], s, 0)[i] = variance;
+        scales[i] = inverse_deviation(l, variance) * for_channel(&l->inputs[1], &column, 0, 1);
+        biases[i] = for_channel(&l->inputs[2], &column, 0, -0.0f);
+    }
+    for (int64_t row = 0; row < s.rows; row++) {
+        const float *x = row_of(l->inputs, s, row);
+        float *y = row_of(l->outputs, s, row);
+        for (int64_t i = 0; i < s.width; i++)
+            y[i] = (x[i] - means[i]) * scales[i] + biases[i];
+    }
+}
+
+static void differentiate_strip(const launch *l, strip s) {
+    double totals[STRIP] = {0}, along[STRIP] = {0};
+    float factors[STRIP], scales[STRIP], shifts[STRIP], slopes[STRIP];
+    const float *means = row_of(&l->inputs[3], s, 0);
+    for (int64_t row = 0; row < s.rows; row++) {
+        const float *dy = row_of(&l->inputs[0], s, row), *x = row_of(&l->inputs[1], s, row);
+        for (int64_t i = 0; i < s.width; i++)
+            totals[i] += dy[i], along[i] += dy[i] * (x[i] - means[i]);
+    }
+    for (int64_t i = 0; i < s.width; i++) {
+        set column = set_at(l, s.first + i);
+        factors[i] = inverse_deviation(l, row_of(&l->inputs[4], s, 0)[i]);
+        scales[i] = factors[i] * for_channel(&l->inputs[2], &column, 0, 1);
+        shifts[i] = (row_of(&l->outputs[2], s, 0)[i] = (float)totals[i]) / (float)s.rows;
+        slopes[i] = (row_of(&l->outputs[1], s, 0)[i] = (float)(along[i] * factors[i])) / (float)s.rows;
+    }
+    for (int64_t row = 0; row < s.rows; row++) {
+        const float *dy = row_of(&l->inputs[0], s, row), *x = row_of(&l->inputs[1], s, row);
+        float *dx = row_of(l->outputs, s, row);
+        for (int64_t i = 0; i < s.width; i++)
+            dx[i] = (dy[i] - shifts[i] - (x[i] - means[i]) * factors[i] * slopes[i]) * scales[i];
+    }
+}
+
+static void run_tasks(worker *w, const launch *l, void (*on_set)(const launch *, int64_t),
+                      void (*on_strip)(const launch *, strip)) {
+    const int64_t *sizes = l->inputs[0].layout->sizes;
+    int64_t sets = count_sets(l), width = norm_is_by_columns(l->options, sizes[2]) ? STRIP : 1;
+    for (int64_t task; (task = team_next(w->team, divide_up(sets, width))) >= 0;)
+        if (width == 1)
+            on_set(l, task);
+        else
+            on_strip(l, (strip){task * width, smaller(width, sets - task * width), sizes[0], sets});
+}
+
 static void channel_norm_run(worker *w, const launch *l) {
-    for (int64_t number; (number = team_next(w->team, count_sets(l))) >= 0;)
-        normalise_set(l, number);
+    run_tasks(w, l, normalise_set, normalise_strip);
 }
 
 static void channel_norm_gradient_run(worker *w, const launch *l) {
-    for (int64_t number; (number = team_next(w->team, count_sets(l))) >= 0;)
-        differentiate_set(l, number);
+    run_tasks(w, l, differentiate_set, differentiate_strip);
 }
 
 static kernel_needs channel_norm_needs(const cpu *machine, const launch *l) {
