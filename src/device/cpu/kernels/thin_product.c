@@ -41,16 +41,18 @@ INLINE void dot(bool wide, float *sum, const float *a, const float *b, int64_t c
 }
 
 // sums[j] += the sum over `band` rows k of weights[k] * rows[k, j], or = if it `starts` them.
-INLINE void add_band(bool wide, int band, bool starts, float *sums, const float *weights,
+INLINE void add_band(bool wide, int64_t band, bool starts, float *sums, const float *weights,
                      int64_t weight_stride, const float *rows, int64_t row_stride, int64_t count) {
-    vec factors[BAND];
-    UNROLLED for (int k = 0; k < band; k++) {
+    vec factors[BAND] = {0};
+    UNROLLED for (int k = 0; k < BAND; k++) {
+        if (k == band) break;
         const void *weight = weights + k * weight_stride;
         factors[k] = wide ? (vec)(*(const double *)weight - (dvec){0}) : vec_splat(*(const float *)weight);
     }
     for (int64_t j = 0; j < count; j += LANES) {
         vec sum = {0};
-        UNROLLED for (int k = 0; k < band; k++) {
+        UNROLLED for (int k = 0; k < BAND; k++) {
+            if (k == band) break;
             sum = multiply_add(wide, factors[k], vec_load_up_to(rows + k * row_stride + j, count - j), sum);
         }
         vec_store_up_to(sums + j, starts ? sum : added(wide, vec_load_up_to(sums + j, count - j), sum),
@@ -69,13 +71,11 @@ INLINE void multiply_block(bool wide, matrix sums, matrix few, matrix many, int6
             dot(wide, to + j * floats, a, b + j * many.row_stride * floats, depth * floats);
         for (int64_t k = 0, band; many.row_stride == 1 && k < depth; k += band) {
             const float *weights = a + k * few_step, *next = b + k * many_step;
-            band = depth - k >= BAND ? BAND : depth - k >= 3 ? 3 : 1;
+            band = smaller(depth - k, BAND);
             if (band == BAND)
                 add_band(wide, BAND, k == 0, to, weights, few_step, next, many_step, columns * floats);
-            if (band == 3)
-                add_band(wide, 3, k == 0, to, weights, few_step, next, many_step, columns * floats);
-            if (band == 1)
-                add_band(wide, 1, k == 0, to, weights, few_step, next, many_step, columns * floats);
+            else
+                add_band(wide, band, k == 0, to, weights, few_step, next, many_step, columns * floats);
         }
     }
 }
