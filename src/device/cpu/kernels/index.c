@@ -138,12 +138,12 @@ static inline void prefetch_bytes(const char *start, int64_t bytes) {
 }
 
 // What one member does: these strips of the walk, each position of which is a `row`, but of those only the
-// ones whose index is `owner` modulo `owners`.
+// ones whose index over `span` is `owner` modulo `owners`.
 typedef struct assignment {
     strips strips;
     walk_axis row;
     share tasks;
-    int64_t owner, owners;
+    int64_t owner, owners, span;
     int64_t across; // if not 0, the strips in a row, and the tasks go down each column of them in turn
 } assignment;
 
@@ -157,7 +157,7 @@ INLINE void transfer_strip(transfer t, td_dtype dtype, const selection *s, const
     if (a->row.size > 1) {
         for (int64_t i = 0; i < count; i++) {
             int64_t index = at[i] < 0 ? at[i] + limit : at[i];
-            if (a->owners == 1 || index % a->owners == a->owner)
+            if (a->owners == 1 || index / a->span % a->owners == a->owner)
                 transfer_row(t, dtype, indexed + i * indexed_step + index * pitch, plain + i * plain_step,
                              a->row);
         }
@@ -247,12 +247,13 @@ static void run_gather(worker *w, const launch *l) {
 
 // A scatter is split by what it writes, so each element gets its values from one member, in order. That is by
 // the index when rows are long, and otherwise along an axis that leads to different elements, if there is
-// one.
-static bool assign_writes(assignment *a, selection *s, const team *t) {
+// one. After a copy, each member takes the range of rows that it has just written, and so has in its cache.
+static bool assign_writes(assignment *a, selection *s, const team *t, bool copied) {
     assign_all(a, s);
     if (t->count == 1) return true;
     if (a->row.size >= 32) {
         a->owner = t->index, a->owners = t->count;
+        a->span = copied ? divide_up(s->size, t->count) : 1;
         return true;
     }
     walk_axis *axis = s->walk.axes, *end = axis + s->walk.rank;
@@ -275,14 +276,15 @@ static void run_scatter(worker *w, const launch *l) {
     selection s;
     select_from(&s, l, y, &l->inputs[2]);
     if (!indices_are_valid(w, &s)) return;
-    if (x->layout && operand_data(x) != operand_data(y)) {
+    bool copies = x->layout && operand_data(x) != operand_data(y);
+    if (copies) {
         program copy;
         program_copy(&copy, y->layout->dtype, y->layout->dtype);
         w->cpu->kernels[KERNEL_MAP]->run(w, &(launch){KERNEL_MAP, 1, 1, x, y, &copy});
         team_barrier(w->team);
     }
     assignment a;
-    if (walk_count(&s.walk) == 0 || !assign_writes(&a, &s, w->team)) return;
+    if (walk_count(&s.walk) == 0 || !assign_writes(&a, &s, w->team, copies)) return;
     if (!s.options->adds)
         transfer_by_size(PUT, &s, &a);
     else if (s.dtype == TD_F32)
