@@ -19,7 +19,7 @@ from pathlib import Path
 
 from common import add_common_options, describe_machine, print_table, verdict
 from running import Case, file_of
-from serving import PLAIN_IDS, complete, started
+from serving import PLAIN_IDS, complete, partial_characters, started
 
 CONTEXT = 512
 Row = list[str]
@@ -114,12 +114,11 @@ class Commands:
         for command in [self.options.build / "treadle", "serve", self.model, "--threads", threads], peer:
             chosen = random.Random(0)
             with started(*command) as port:
-                complete(port, chosen.choices(PLAIN_IDS, k=8), 4)
+                ask = partial(complete, port, partial_characters(self.model))
+                ask(chosen.choices(PLAIN_IDS, k=8), 4)
                 for prompt, new in sizes:
                     prompts = [chosen.choices(PLAIN_IDS, k=prompt) for _ in range(self.options.repetitions)]
-                    medians.append(
-                        statistics.median(seconds_of(partial(complete, port, p, new)) for p in prompts)
-                    )
+                    medians.append(statistics.median(seconds_of(partial(ask, p, new)) for p in prompts))
         for index, (prompt, new) in enumerate(sizes):
             work = f"`serve`, one request for {new} tokens after {prompt:,}"
             yield row(work, "llama-server", *medians[index :: len(sizes)])

@@ -17,6 +17,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from common import add_common_options, describe_machine, output_of, print_table, verdict
@@ -25,8 +26,15 @@ from running import Case, file_of
 CHATS, TARGET, START_SECONDS = 8, 1.5, 120
 CASES = [Case("small", "q8_0"), Case("small", "q4_0"), Case("large", "q4_k_m")]
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "seed": 1, "ignore_eos": True}
-# These models' tokens for ASCII letters and signs, and for stray bytes, on which llama-server fails.
-PLAIN_IDS, BYTE_IDS = range(50, 95), range(95, 260)
+PLAIN_IDS = range(50, 95)  # these models' tokens for ASCII letters and signs
+
+
+def partial_characters(path: Path) -> list[int]:
+    """A model's tokens that are not whole UTF-8. llama-server fails on a reply that has a stray one."""
+    import treadle as td
+
+    model = td.Model.load(path)
+    return [token for token in range(model.logits([0]).shape[-1]) if "\ufffd" in model.detokenize([token])]
 
 
 def is_ready(port: int) -> bool:
@@ -57,9 +65,9 @@ def started(*command: object) -> Iterator[int]:
             server.kill()
 
 
-def complete(port: int, prompt: list[int], new: int) -> str:
+def complete(port: int, banned: list[int], prompt: list[int], new: int) -> str:
     request = {"prompt": prompt, "max_tokens": new, "stream": True, "stream_options": {"include_usage": True}}
-    request["logit_bias"] = dict.fromkeys(BYTE_IDS, -100)
+    request["logit_bias"] = dict.fromkeys(banned, -100)
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as link:
         link.request("POST", "/v1/completions", json.dumps(request | SAMPLING))
         body = link.getresponse().read()
@@ -70,16 +78,17 @@ def complete(port: int, prompt: list[int], new: int) -> str:
     return "".join(choice["text"] for event in events for choice in event["choices"])
 
 
-def server_speed(port: int, options: argparse.Namespace, repeats: bool = False) -> float:
+def server_speed(port: int, path: Path, options: argparse.Namespace, repeats: bool = False) -> float:
     """If it `repeats`, a request must give the same text alone."""
     chosen, seconds = random.Random(0), []
+    ask = partial(complete, port, partial_characters(path))
     with ThreadPoolExecutor(CHATS) as pool:
         for new in [CHATS] + [options.new] * options.repetitions:
             prompts = [chosen.choices(PLAIN_IDS, k=options.prompt) for _ in range(CHATS)]
             start = time.perf_counter()
-            texts = list(pool.map(complete, [port] * CHATS, prompts, [new] * CHATS))
+            texts = list(pool.map(ask, prompts, [new] * CHATS))
             seconds.append(time.perf_counter() - start)
-            if repeats and len(seconds) == 1 and complete(port, prompts[0], new) != texts[0]:
+            if repeats and len(seconds) == 1 and ask(prompts[0], new) != texts[0]:
                 sys.exit("a seeded request gave another text alone")
     return float(CHATS * (options.prompt + options.new) / statistics.median(seconds[1:]))
 
@@ -89,7 +98,7 @@ def peer_speed(peer: Path, path: Path, options: argparse.Namespace) -> float:
     shared = ["-m", path, "-t", options.threads, "-c", context]
     if "batched" not in peer.name:
         with started(peer, *shared, "-np", CHATS, "--cache-ram", 0) as port:
-            return server_speed(port, options)
+            return server_speed(port, path, options)
     rounds = ",".join([str(CHATS)] * options.repetitions)
     work = ["-npp", options.prompt, "-ntg", options.new, "-npl", rounds]
     lines = output_of(peer, *shared, *work, "--output-format", "jsonl").splitlines()
@@ -98,7 +107,7 @@ def peer_speed(peer: Path, path: Path, options: argparse.Namespace) -> float:
 
 def speed_row(path: Path, options: argparse.Namespace) -> list[str]:
     with started(options.build / "treadle", "serve", path, "--threads", options.threads) as port:
-        ours = server_speed(port, options, repeats=True)
+        ours = server_speed(port, path, options, repeats=True)
     peers = [peer_speed(peer, path, options) for peer in options.peers]
     ratios = [f"{speed:,.0f}: {verdict(ours / speed, at_least=TARGET)}" for speed in peers]
     return [path.stem, f"{ours:,.0f}", *ratios]
