@@ -42,8 +42,8 @@ static void on_step(const td_run_progress *p, void *user) {
              step->gradient_norm);
     }
     progress_show((double)step->number / (double)p->steps,
-                  "step %" PRId64 "/%" PRId64 "  loss %.3f  %s tokens/s  %s left", step->number, p->steps,
-                  step->smoothed_loss, human_count(p->tokens_per_second).text,
+                  "step %" PRId64 "/%" PRId64 "  recent loss %.3f  %s tokens/s  %s left", step->number,
+                  p->steps, step->smoothed_loss, human_count(p->tokens_per_second).text,
                   human_seconds(p->seconds_left).text);
     if (stop_requested()) td_cancel(w->context);
 }
