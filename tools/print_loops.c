@@ -13,14 +13,14 @@ static int costs[FUNCTION_COUNT][DTYPE_COUNT];
 #define say(...) source_append(&out, __VA_ARGS__)
 
 // Each argument is a cursor `xN`, and the output `y`. The body is to take `lanes` elements of each.
-static void open_loop(const char *name, const char *lanes, td_dtype result, const td_dtype *arguments,
+static void open_loop(const char *name, const char *lanes, td_dtype result, td_dtype first, td_dtype others,
                       int arity) {
     say("static void %s(const matrix *out, const matrix *const *in, int64_t rows, int64_t columns) {\n",
         name);
     say("    cursor y = cursor_over(out, %d, %s, columns);\n", (int)dtype_size(result), lanes);
     for (int i = 0; i < arity; i++)
-        say("    cursor x%d = cursor_over(in[%d], %d, %s, columns);\n", i, i, (int)dtype_size(arguments[i]),
-            lanes);
+        say("    cursor x%d = cursor_over(in[%d], %d, %s, columns);\n", i, i,
+            (int)dtype_size(i ? others : first), lanes);
     say("    for (; rows > 0; rows--) {\n");
     say("        for (char *end = y.at + columns * %d; y.at != end; y.at += %d * %s", (int)dtype_size(result),
         (int)dtype_size(result), lanes);
@@ -72,8 +72,8 @@ static void print_function_loop(function_id id, td_dtype dtype) {
     char name[64], lanes[32];
     snprintf(name, sizeof name, "%s_%s_loop", f->name, type);
     snprintf(lanes, sizeof lanes, "LANES_OF(%d)", (int)dtype_size(dtype));
-    td_dtype arguments[] = {takes_truth(f, 0) ? TD_BOOL : dtype, dtype, dtype};
-    open_loop(name, lanes, f->rule == RULE_TEST ? TD_BOOL : dtype, arguments, f->arity);
+    td_dtype first = takes_truth(f, 0) ? TD_BOOL : dtype;
+    open_loop(name, lanes, f->rule == RULE_TEST ? TD_BOOL : dtype, first, dtype, f->arity);
     say("store_%s%s(y.at, %s_%s(", f->rule == RULE_TEST ? "truth_" : "", type, f->name, type);
     for (int i = 0; i < f->arity; i++)
         say("load_%s%s(x%d.at)%s", takes_truth(f, i) ? "truth_" : "", type, i,
@@ -98,7 +98,7 @@ static void print_narrow_loop(function_id id, td_dtype dtype) {
     const element_function *f = &element_functions[id];
     char name[64];
     snprintf(name, sizeof name, "%s_%s_loop", f->name, td_dtype_name(dtype));
-    open_loop(name, "LANES", dtype, (td_dtype[]){dtype, dtype, dtype}, f->arity);
+    open_loop(name, "LANES", dtype, dtype, dtype, f->arity);
     say("store_narrow(%d, y.at, %s_f32(", dtype, f->name);
     for (int i = 0; i < f->arity; i++)
         say("load_narrow(%d, x%d.at)%s", dtype, i, i + 1 < f->arity ? ", " : "))");
@@ -166,7 +166,7 @@ static void print_casts(void) {
             bool by_hand =
                 (from == TD_F32 && (is_narrow(to) || to == TD_I32)) || (to == TD_F32 && is_narrow(from));
             if (!by_hand) print_conversion(from, to, lanes[from][to]);
-            open_loop(names[from][to], lanes[from][to], to, &from, 1);
+            open_loop(names[from][to], lanes[from][to], to, from, from, 1);
             say("%s_from_%s(y.at, x0.at)", td_dtype_name(to), td_dtype_name(from));
             close_loop(1);
         }

@@ -39,7 +39,7 @@ typedef struct place {
 } place;
 
 static size_t below(unsigned *seed, size_t count) {
-    return (size_t)rand_r(seed) % count;
+    return count ? (size_t)rand_r(seed) % count : 0;
 }
 
 static size_t count_in(json_object *value) {
