@@ -64,6 +64,10 @@ mpi_job job_begin(td_context_options *options) {
              launched, job.group.count);
         exit(EXIT_FAILED);
     }
+    if (!job.allows_threads) {
+        note("treadle: this MPI does not allow threads; use one that has MPI_THREAD_FUNNELED");
+        exit(EXIT_FAILED);
+    }
     if (!options->threads) share_cores(&job, options);
     job.group.sharers = job.local_count;
     share_gpus(&job, options);

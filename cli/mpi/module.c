@@ -24,6 +24,7 @@ mpi_job treadle_mpi_begin(void) {
     mpi_job job = {.group.sum = sum, .end = end};
     int granted;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &granted);
+    job.allows_threads = granted >= MPI_THREAD_FUNNELED;
     MPI_Comm_rank(MPI_COMM_WORLD, &job.group.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job.group.count);
     MPI_Comm machine;

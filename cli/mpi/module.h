@@ -7,6 +7,7 @@
 typedef struct mpi_job {
     td_group group;
     int local_rank, local_count; // among the processes of this machine
+    bool allows_threads;         // beside the one that calls MPI
     void (*end)(void);           // waits for all of them
 } mpi_job;
 
